@@ -1,0 +1,3 @@
+from raysys.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Collaborative user and item embeddings. Each worker fits its own users, and all hold the same items."""

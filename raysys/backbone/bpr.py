@@ -1,0 +1,66 @@
+"""Fitting MF, NGCF or LightGCN by BPR, oriented towards users or towards items (Eq. 9)."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import embedding, softplus
+
+from raysys.backbone.graph import GraphModel
+from raysys.backbone.matrices import Embeddings
+from raysys.config import BackboneSettings
+from raysys.group import Group
+
+
+def bpr_loss(anchor: Tensor, liked: Tensor, other: Tensor) -> Tensor:
+    """Eq. 9 for each row of three [pairs, d] tensors. The anchor is the item, or the user in the usual BPR."""
+    return softplus((anchor * (other - liked)).sum(1))
+
+
+def fit_bpr(
+    likes: sparse.csr_array,
+    settings: BackboneSettings,
+    group: Group,
+    seed: int,
+    device: torch.device,
+    advance: Callable[[float], None],
+) -> Embeddings:
+    """`likes` [this worker's users, items]. Negative users are the worker's own, which are a fair sample of all."""
+    model = GraphModel(likes, settings, group, seed, device)
+    optimiser = torch.optim.Adam(model.parameters(), fused=True)
+    random = np.random.default_rng([seed, group.rank])
+    pairs = likes.tocoo()
+    popularity = group.sum(torch.tensor(np.bincount(pairs.col, minlength=likes.shape[1]), device=device)).cpu().numpy()
+    warm, total = np.flatnonzero(popularity), popularity.sum()
+    batch = min(settings.batch_size, total)
+    count = int(np.ceil(batch * likes.nnz / total))
+
+    for step in range(settings.steps):
+        chosen = random.integers(max(1, likes.nnz), size=count)
+        user, item = pairs.row[chosen], pairs.col[chosen]
+        if settings.orientation == "item":
+            other = random.integers(likes.shape[0], size=count)
+            rows, sides, negative = (item, user, other), (1, 0, 0), (other, item)
+        else:
+            other = random.choice(warm, count)
+            rows, sides, negative = (user, item, other), (0, 1, 1), (user, other)
+        is_negative = likes[negative] == 0 if count else np.zeros(0, bool)
+        weight = torch.tensor(pairs.data[chosen] * is_negative, device=device)
+        indices = [torch.tensor(row, dtype=torch.long, device=device) for row in rows]
+
+        final = model()
+        triple = [embedding(index, final[side]) for index, side in zip(indices, sides, strict=True)]
+        squares = [table.square().sum(1) for table in (model.users, model.items)]
+        penalty = sum(squares[side][index].sum() for index, side in zip(indices, sides, strict=True))
+        optimiser.zero_grad()
+        ((bpr_loss(*triple) @ weight + settings.decay / 2 * penalty) / batch).backward()
+        for parameter in model.parameters():
+            if parameter is not model.users and parameter.grad is not None:
+                parameter.grad = group.sum(parameter.grad)
+        optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, 2 - 2 * step / settings.steps)
+        optimiser.step()
+        advance((step + 1) / settings.steps)
+    with torch.no_grad():
+        return model.eval()()

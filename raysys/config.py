@@ -1,0 +1,230 @@
+"""Every setting, as one strict tree. Presets are YAML files that override parts of it."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
+
+from raysys.errors import InputError, describe
+
+PRESETS = files("raysys") / "presets"
+
+Role = Literal["user_id", "item_id", "rating", "weight", "type", "timestamp", "split", "embedding"]
+TableName = Literal["interactions", "items", "users", "history", "among", "user-embeddings", "item-embeddings"]
+
+TYPE_WEIGHTS = {
+    **dict.fromkeys(["dislike", "thumbsdown", "hide", "skip", "return", "refund"], -1.0),
+    **dict.fromkeys(["impression", "removefromcart"], 0.0),
+    **dict.fromkeys(["view", "click", "play", "read", "watch", "listen"], 1.0),
+    **dict.fromkeys(["like", "thumbsup", "save", "share", "wishlist", "cart", "addtocart"], 2.0),
+    **dict.fromkeys(["purchase", "buy", "order", "transaction"], 4.0),
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class ReadSettings(Section):
+    columns: dict[Role, str] = Field({}, description="The header that holds each role; an empty name ignores the role.")
+    headers: dict[TableName, list[str]] = Field({}, description="Column names for tables that have no header row.")
+    separator: str | None = Field(
+        None, min_length=1, max_length=4, description="Field separator; found from the header."
+    )
+    encoding: str = Field("utf-8", description="Encoding of text files.")
+    date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read dates such as 01/02/2024.")
+
+    _remembered: dict[Role, str] = PrivateAttr({})
+
+    def remembering(self, earlier: "ReadSettings") -> "ReadSettings":
+        """A copy that also recognises the columns named for training, but does not insist on them."""
+        copy = self.model_copy(update={"date_order": self.date_order or earlier.date_order})
+        copy._remembered = earlier.columns
+        return copy
+
+    def column_for(self, role: Role) -> str | None:
+        return self.columns.get(role, self._remembered.get(role))
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_codec(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"unknown encoding '{name}'") from None
+
+
+class DataSettings(Section):
+    text_columns: list[str] | None = Field(None, min_length=1, description="Item columns to read; those with words.")
+    min_rating: float | None = Field(None, description="Lowest rating that is a like; chosen from the scale.")
+    types: dict[str, float] = Field({}, description="Weights of event types, added to the built-in ones.")
+    split: Literal["auto", "random", "time"] = Field(
+        "auto", description="How to hold out rows; auto obeys a `split` column, and is random without one."
+    )
+    refit: bool = Field(True, description="After validating on its own split, fit again on every row.")
+
+
+class LoraSettings(Section):
+    rank: int = Field(0, ge=0, description="LoRA rank; 0 keeps the encoder frozen.")
+    alpha: int = Field(32, gt=0, description="LoRA scale, divided by the rank.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on the adapters' input.")
+    layers: int | None = Field(None, ge=1, description="Adapt only this many top layers.")
+
+
+class EncoderSettings(Section):
+    model: str = Field(
+        "sentence-transformers/all-mpnet-base-v2", description="A sentence encoder or causal LLM: hub name or folder."
+    )
+    revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
+    max_tokens: int = Field(128, ge=4, description="Tokens of item text that are read.")
+    mean_of_text: bool = Field(True, description="Causal LLMs: add the text's mean state to the last token's.")
+    lora: LoraSettings = LoraSettings()
+
+
+class HeadSettings(Section):
+    hidden: int = Field(1024, ge=0, description="Width of the residual MLP; 0 gives the paper's linear head.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head.")
+    length: float | None = Field(12.0, gt=0, description="Length of item vectors; null leaves it free.")
+
+
+class BackboneSettings(Section):
+    kind: Literal["als", "mf", "ngcf", "lightgcn"] = Field("als", description="The collaborative model.")
+    width: int = Field(256, ge=4, description="Width of its embeddings.")
+    sweeps: int = Field(8, ge=1, description="ALS: passes over users and items.")
+    confidence: float = Field(40.0, gt=0, description="ALS: extra weight of an interaction.")
+    ridge: float = Field(100.0, gt=0, description="ALS: regularisation.")
+    orientation: Literal["user", "item"] = Field("user", description="BPR: whose positives face negatives (Eq. 9).")
+    layers: int = Field(3, ge=1, description="BPR: graph convolutions of NGCF and LightGCN.")
+    steps: int = Field(300, ge=1, description="BPR: optimiser steps.")
+    batch_size: int = Field(32768, ge=1, description="BPR: pairs a step.")
+    learning_rate: float = Field(0.02, gt=0, description="BPR: Adam's peak rate.")
+    decay: float = Field(1e-3, ge=0, description="BPR: L2 penalty on the embeddings of a batch.")
+
+
+class VocabularySettings(Section):
+    width: int = Field(256, ge=4, description="Width of user and item vectors.")
+    init: Literal["text", "collaborative", "random"] = Field(
+        "text", description="Start users at the mean vector of their items, at their teacher's embedding, or at random."
+    )
+    bias: bool = Field(True, description="Learn a bias for each user.")
+    guiding: float = Field(0.0, ge=0, description="λ of Eq. 14: the pull towards the teacher's item embeddings.")
+    teacher: BackboneSettings = Field(
+        BackboneSettings(kind="lightgcn", orientation="item"),
+        description="The model of Eq. 9, as wide as the vocabulary. It has the settings of `backbone`.",
+    )
+
+    @property
+    def needs_teacher(self) -> bool:
+        return self.init == "collaborative" or self.guiding > 0
+
+
+class TrainSettings(Section):
+    workers: int | None = Field(None, ge=1, description="Ray Train workers; one for each GPU, or one without GPUs.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where workers compute.")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="Of the encoder in training; bfloat16 where the hardware has it."
+    )
+    zero_stage: int = Field(2, ge=1, le=3, description="DeepSpeed ZeRO stage.")
+    epochs: int = Field(8, ge=1, description="Most epochs; validation picks the best.")
+    patience: int = Field(3, ge=1, description="Stop after this many epochs without a better validation loss.")
+    batch_size: int | None = Field(None, ge=1, description="Items a step over all workers; a 50th of them, 8 to 256.")
+    learning_rate: float = Field(1e-3, gt=0, description="Peak rate of the adapters and the head.")
+    user_learning_rate: float = Field(2e-3, gt=0, description="Peak rate of the vocabulary.")
+    item_weighting: float = Field(
+        0.5, ge=0, le=1, description="An item counts as its interactions to this power; 0 is Eq. 11."
+    )
+
+
+class ColdSettings(Section):
+    k: int = Field(20, ge=1, le=1000, description="K of Eq. 15: simulated users of a cold item.")
+    sampling: Literal["top", "sample"] = Field("top", description="Take the K likeliest, or draw K from the top 10 K.")
+    update: Literal["fold-in", "retrain"] = Field(
+        "fold-in", description="Eq. 5: move only the cold item, or refit the backbone on real and simulated pairs."
+    )
+    text_estimates: bool = Field(True, description="Average the fold-in with two estimates made from the text.")
+
+    @property
+    def pool(self) -> int:
+        """How many of an item's likeliest users the simulation needs."""
+        return self.k * (10 if self.sampling == "sample" else 1)
+
+
+class RankingSettings(Section):
+    blend: bool = Field(True, description="Blend several signals; false ranks by the backbone alone.")
+
+
+class Settings(Section):
+    seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, initialisation and sample order.")
+    read: ReadSettings = ReadSettings()
+    data: DataSettings = DataSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    head: HeadSettings = HeadSettings()
+    vocabulary: VocabularySettings = VocabularySettings()
+    backbone: BackboneSettings = BackboneSettings()
+    train: TrainSettings = TrainSettings()
+    cold: ColdSettings = ColdSettings()
+    ranking: RankingSettings = RankingSettings()
+
+    @model_validator(mode="after")
+    def _guiding_shares_the_teachers_space(self) -> Self:
+        if self.vocabulary.guiding and self.vocabulary.init == "text":
+            raise ValueError("vocabulary.guiding needs vocabulary.init=collaborative or random")
+        return self
+
+    def with_values(self, values: Mapping[str, Any]) -> "Settings":
+        """A copy with overrides, whose keys may be dotted paths or nested mappings."""
+        try:
+            return Settings.model_validate(_override(self.model_dump(), values))
+        except ValidationError as error:
+            raise InputError(f"setting {describe(error)}") from None
+
+
+def _override(tree: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(tree) if isinstance(tree, Mapping) else {}
+    for path, value in values.items():
+        key, _, rest = str(path).partition(".")
+        value = {rest: value} if rest else value
+        merged[key] = _override(merged.get(key), value) if isinstance(value, Mapping) else value
+    return merged
+
+
+def preset_names() -> list[str]:
+    return ["default", *sorted(path.name.removesuffix(".yaml") for path in PRESETS.iterdir())]
+
+
+def load_settings(config: str | Path | Settings | None = None, values: Mapping[str, Any] | None = None) -> Settings:
+    """The defaults, overridden by a preset or YAML file, then by `values`."""
+    if isinstance(config, Settings):
+        return config.with_values(values or {})
+    if config in (None, "default"):
+        return Settings().with_values(values or {})
+    path = PRESETS / f"{config}.yaml" if config in preset_names() else Path(str(config))
+    if not path.is_file():
+        raise InputError(f"'{config}' is neither a YAML file nor a preset ({', '.join(preset_names())})")
+    tree = _parse_yaml(path.read_bytes(), str(config)) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f"{config}: expected a mapping of settings")
+    return Settings().with_values(_override(_override({}, tree), values or {}))
+
+
+def split_assignments(assignments: Sequence[str], option: str) -> dict[str, str]:
+    """The `key=value` arguments of a repeatable option."""
+    if wrong := [assignment for assignment in assignments if "=" not in assignment]:
+        raise InputError(f"{option} takes key=value, got '{wrong[0]}'")
+    return {key.strip(): value for key, _, value in (assignment.partition("=") for assignment in assignments)}
+
+
+def parse_values(assignments: Sequence[str]) -> dict[str, Any]:
+    """The arguments of `--set`, whose values are YAML."""
+    return {key: _parse_yaml(value, f"--set {key}") for key, value in split_assignments(assignments, "--set").items()}
+
+
+def _parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"{origin}: not valid YAML: {' '.join(str(error).split())}") from None

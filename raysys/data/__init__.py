@@ -1,0 +1,1 @@
+"""Tables in and out, their checks, splits and the item-wise samples."""

@@ -1,0 +1,120 @@
+"""Opening one file, of any supported format, as a DuckDB relation."""
+
+import csv
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+import fsspec
+import pyarrow as pa
+
+from raysys.config import ReadSettings
+from raysys.errors import InputError
+
+COMPRESSED = {".gz", ".zst"}
+PARQUET = {".parquet", ".pq"}
+JSON = {".jsonl", ".ndjson", ".json"}
+DELIMITED = {".csv", ".tsv", ".txt", ".dat"}
+SEPARATORS = [",", "::", "\t", ";", "|"]
+TITLE_ROWS = 20  # how far down a header is looked for
+MAX_LINE_BYTES = 8 << 20
+
+
+class Opened(NamedTuple):
+    relation: duckdb.DuckDBPyRelation
+    headers: list[str]
+    types: list[str]  # as the file has them; JSON scalars are read as text so that long numbers stay exact
+
+
+def format_of(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+def describe(relation: duckdb.DuckDBPyRelation) -> Opened:
+    return Opened(relation, relation.columns, [str(kind) for kind in relation.types])
+
+
+@contextmanager
+def open_file(
+    connection: duckdb.DuckDBPyConnection,
+    path: Path,
+    options: ReadSettings,
+    names: list[str] | None,
+    is_header: Callable[[list[str]], bool],
+) -> Iterator[Opened]:
+    """`names` stands in for a header row; otherwise `is_header` recognises it below any title rows."""
+    if format_of(path) in PARQUET:
+        yield describe(connection.read_parquet(str(path), hive_partitioning=False))
+        return
+    with _as_utf8(path, options.encoding) as readable:
+        if format_of(path) in JSON:
+            found = describe(connection.read_json(str(readable), sample_size=-1, map_inference_threshold=-1))
+            columns = {
+                name: kind if kind.endswith("]") else "VARCHAR"
+                for name, kind in zip(found.headers, found.types, strict=True)
+            }
+            yield found._replace(relation=connection.read_json(str(readable), columns=columns))
+            return
+        separator, skip, headers = _layout(readable, options.separator, names, is_header, str(path))
+        quote = "" if separator == "::" else '"'
+        relation = connection.read_csv(
+            str(readable),
+            auto_detect=False,
+            header=False,
+            skiprows=skip,
+            sep=separator,
+            quotechar=quote,
+            escapechar=quote,
+            max_line_size=MAX_LINE_BYTES,
+            hive_partitioning=False,
+            columns={f"column{place}": "VARCHAR" for place in range(len(headers))},
+        )
+        yield Opened(relation, headers, ["CSV"] * len(headers))
+
+
+@contextmanager
+def _as_utf8(path: Path, encoding: str) -> Iterator[Path]:
+    if encoding in ("utf-8", "utf-8-sig"):
+        yield path
+        return
+    with (
+        fsspec.open(str(path), "rt", encoding=encoding, compression="infer", newline="") as source,
+        tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as copy,
+    ):
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        yield Path(copy.name)
+
+
+def _layout(
+    path: Path, chosen: str | None, names: list[str] | None, is_header: Callable[[list[str]], bool], origin: str
+) -> tuple[str, int, list[str]]:
+    """The separator, the lines before the data, and the headers.
+
+    DuckDB's own sniffer is not used: one ragged row makes it read the file as a single column or skip rows.
+    """
+    with pa.input_stream(str(path)) as stream:
+        opening = stream.read(1 << 20).splitlines()[:TITLE_ROWS]
+    lines = {number: line.decode("utf-8-sig") for number, line in enumerate(opening, 1) if line.strip()}
+    if not lines:
+        raise InputError(f"{origin}: the table is empty")
+    separators = [chosen] if chosen else SEPARATORS
+    if names is not None:
+        first = next(iter(lines.values()))
+        for separator in separators:
+            if len(_fields(first, separator)) == len(names):
+                return separator, 0, names
+        raise InputError(f"{origin}: --header names {len(names)} columns, which does not fit the row {first[:80]!r}")
+    layouts = [
+        max(((separator, number, _fields(line, separator)) for separator in separators), key=lambda it: len(it[2]))
+        for number, line in lines.items()
+    ]
+    return next((layout for layout in layouts if is_header(layout[2])), layouts[0])
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    return line.split(separator) if len(separator) > 1 else next(csv.reader([line], delimiter=separator))

@@ -1,0 +1,135 @@
+"""What a row of the interaction log means: a like or not, how strong, when, and in which split."""
+
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+
+from raysys.config import TYPE_WEIGHTS, ReadSettings, Settings, TableName
+from raysys.data.columns import ITEM, RATING, SPLIT, TIME, TYPE, USER, WEIGHT, plain
+from raysys.data.tables import Batch, Source, Table
+from raysys.errors import InputError
+
+
+class Split(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+SPLITS = {
+    "train": Split.TRAIN,
+    **{f"{kind}{name}": Split.VALIDATION for kind in ("", "warm", "cold") for name in ("val", "valid", "validation")},
+    **{f"{kind}test": Split.TEST for kind in ("", "warm", "cold")},
+}
+# The top of a rating scale, and its lowest like.
+SCALES = {1: 1.0, 5: 4.0, 10: 7.0, 100: 70.0}
+
+
+def interactions_table(source: Source, options: ReadSettings, name: TableName = "interactions") -> Table:
+    return Table(source, name, [USER, ITEM], [RATING, WEIGHT, TYPE, TIME, SPLIT], options=options)
+
+
+def parse(batch: Batch, settings: Settings) -> pd.DataFrame:
+    """The rows with numbers for rating, weight, timestamp and split. A negative weight is a dislike."""
+    frame = batch.frame
+    weight = _numbers(batch, WEIGHT).fillna(1.0)
+    if TYPE in frame:
+        known = TYPE_WEIGHTS | {plain(name): value for name, value in settings.data.types.items()}
+        cause = "unknown type {}; give its weight with --set data.types.NAME=1 (0 ignores it, -1 is a dislike)"
+        by_type = _look_up(batch, frame[TYPE].dropna(), known, cause).reindex(frame.index, fill_value=1.0)
+        weight = (weight * by_type).mask((weight < 0) | (by_type < 0), -1.0)
+    split = pd.Series(Split.TRAIN.value, index=frame.index)
+    if SPLIT in frame:
+        cause = "unknown split {}; use train, warm_val, cold_val, warm_test or cold_test"
+        split = _look_up(batch, frame[SPLIT].fillna(""), dict(SPLITS), cause)
+    return frame[[USER, ITEM]].assign(
+        **{
+            RATING: _numbers(batch, RATING),
+            WEIGHT: weight,
+            TIME: _times(batch, settings.read),
+            SPLIT: split.astype("int8"),
+        }
+    )
+
+
+def no_interactions() -> pd.DataFrame:
+    """What `parse` gives for a table without rows."""
+    return parse(Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), ""), Settings())
+
+
+def lowest_like(highest: float | None, chosen: float | None) -> float | None:
+    """The rating from which a row is a like, given the highest one in the log."""
+    if chosen is not None or highest is None or np.isnan(highest):
+        return chosen
+    like = next((like for top, like in SCALES.items() if highest <= top), np.inf)
+    if like > highest:
+        raise InputError(
+            f"ratings go up to {highest:g}, which is no known scale; set data.min_rating to the lowest like"
+        )
+    return like
+
+
+def signed_weights(rows: pd.DataFrame, min_rating: float | None) -> pd.Series:
+    """Positive for a like, negative for a dislike, zero for a row that says nothing."""
+    return rows[WEIGHT] if min_rating is None else rows[WEIGHT].mask(rows[RATING] < min_rating, -1.0)
+
+
+def distinct_pairs(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row for each user and item, at its first time and its greatest weight. A dislike outweighs any like.
+
+    A pair that is in several splits stays in the earliest, so nothing fitted is ever scored.
+    """
+    pair = [USER, ITEM]
+    repeated = rows.duplicated(pair, keep=False)
+    twins = rows[repeated]
+    twins = twins[twins[SPLIT] == twins.groupby(pair)[SPLIT].transform("min")]
+    merged = twins.groupby(pair, as_index=False).agg(
+        **{name: (name, "min") for name in rows if name not in (*pair, WEIGHT)},
+        low=(WEIGHT, "min"),
+        high=(WEIGHT, "max"),
+    )
+    merged[WEIGHT] = merged["high"].mask(merged["low"] < 0, -1.0)
+    return pd.concat([rows[~repeated], merged[list(rows)].astype(rows.dtypes)], ignore_index=True)
+
+
+def _look_up(batch: Batch, names: pd.Series, known: dict[str, float], cause: str) -> pd.Series:
+    codes, distinct = pd.factorize(names)
+    values = pd.Series(np.array([known.get(plain(name), np.nan) for name in distinct])[codes], names.index, float)
+    batch.refuse(values.isna(), cause, names)
+    return values
+
+
+def _cells(batch: Batch, column: str) -> pd.Series:
+    """The column's non-empty cells."""
+    cells = batch.frame[column].str.strip() if column in batch.frame else pd.Series(dtype="str")
+    return cells[cells.notna() & (cells != "")]
+
+
+def _numbers(batch: Batch, column: str) -> pd.Series:
+    cells = _cells(batch, column)
+    batch.refuse(cells.str.fullmatch(r"[1-9]\d{0,2},\d{3}"), f"{column} {{}} is ambiguous; drop the comma", cells)
+    values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
+    batch.refuse(~np.isfinite(values), f"{column} {{}} is not a number", cells)
+    return values.reindex(batch.frame.index)
+
+
+def _times(batch: Batch, options: ReadSettings) -> pd.Series:
+    """Numbers as they are, and dates as seconds since 1970."""
+    cells = _cells(batch, TIME)
+    values = pd.to_numeric(cells, errors="coerce").astype(float)
+    dates = cells[values.isna()]
+    day_or_month = dates.str.match(r"\d{1,2}[/.-]\d{1,2}[/.-]")
+    if options.date_order is None:
+        cause = "timestamp {} could be day or month first; pass --set read.date_order=dmy or mdy"
+        batch.refuse(day_or_month, cause, dates)
+    for form, chosen, day_first in (
+        ("ISO8601", dates, False),
+        ("mixed", dates[day_or_month], options.date_order == "dmy"),
+        ("mixed", dates[~day_or_month], False),
+    ):
+        left = chosen[values[chosen.index].isna()]
+        parsed = pd.to_datetime(left, format=form, dayfirst=day_first, utc=True, errors="coerce")
+        values[left.index] = (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    batch.refuse(~np.isfinite(values), "timestamp {} is not a time; ignore the column with --column timestamp=", cells)
+    return values.reindex(batch.frame.index)

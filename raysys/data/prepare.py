@@ -1,0 +1,202 @@
+"""Ray Data: check the log, remove duplicates, give users their rows, and make one sample for each item."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import ray
+
+from raysys.config import Settings
+from raysys.data.columns import ITEM, RATING, SPLIT, TEXT, TIME, USER, WEIGHT
+from raysys.data.holdout import Holdout, random_holdout, time_holdout
+from raysys.data.interactions import Split, distinct_pairs, lowest_like, parse, signed_weights
+from raysys.data.items import ItemTexts
+from raysys.data.pairs import Pairs, damp, user_keys
+from raysys.data.tables import Table
+from raysys.errors import InputError
+from raysys.store.rows import part_path, parts_of
+
+PART_BYTES = 16 << 20  # of input, for each partition of the users
+MIN_ITEMS = 10
+TIME_SAMPLE = 100_000
+
+
+@dataclass(frozen=True)
+class Log:
+    """What the driver knows of the prepared log: totals and per-item figures, but nothing per user."""
+
+    folder: Path
+    users: int
+    counts: dict[str, int]
+    min_rating: float | None
+    fingerprint: str
+    likes: np.ndarray  # [splits, items]
+    first_seen: np.ndarray  # [items]
+    times: np.ndarray  # a sample
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without Ray Data's bars and logs, and with bad input raised as it was raised in the task."""
+    context, logger = ray.data.DataContext.get_current(), logging.getLogger("ray.data")
+    before = context.enable_progress_bars, logger.level
+    context.enable_progress_bars = False
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        cause: BaseException | None = error
+        while cause is not None and type(cause) is not InputError:
+            cause = getattr(cause, "cause", None) or cause.__cause__
+        raise InputError(str(cause)) if cause else error from None
+    finally:
+        context.enable_progress_bars = before[0]
+        logger.setLevel(before[1])
+
+
+def prepare(table: Table, items: ItemTexts, settings: Settings, folder: Path) -> Log:
+    """Write every user's train and validation pairs to `folder`, in ranges of user rows. Test rows are only counted."""
+    files, catalogue = table.parts(), pd.Index(items.ids)
+    partitions = 1 + table.size() // PART_BYTES
+    folder.mkdir(parents=True)
+
+    def check(task: dict[str, np.ndarray]) -> Iterator[pa.Table]:
+        for batch in files[task["id"][0]].batches(may_be_empty=True):
+            rows = parse(batch, settings)
+            rows[ITEM] = catalogue.get_indexer(rows[ITEM]).astype(np.int32)
+            rows[RATING] = rows[RATING].mask(rows[SPLIT] == Split.TEST)
+            rows["part"] = ((user_keys(rows[USER]) >> 32) * partitions >> 32).astype(np.int32)
+            yield pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
+
+    tasks = ray.data.range(len(files), override_num_blocks=len(files))
+    checked = tasks.map_batches(check, batch_size=1).materialize()  # type: ignore[arg-type]
+    highest = checked.max(RATING) if RATING in table.first().frame else None
+    min_rating = lowest_like(highest, settings.data.min_rating)
+
+    def write(rows: pa.Table) -> pa.Table:
+        return _write_partition(rows.to_pandas(), len(catalogue), min_rating, folder)
+
+    reports = _by(checked, "part", partitions, write).take_all()
+    start = 0
+    for report in sorted(reports, key=lambda report: report["part"]):
+        draft = folder / f"{report['part']}.draft"
+        draft.rename(part_path(folder, range(start, start + report["users"]), ".parquet"))
+        start += report["users"]
+
+    counts = {name: sum(int(report["counts"][name]) for report in reports) for name in reports[0]["counts"]}
+    if counts["rows read"] == counts["rows with unknown items"]:
+        raise InputError(f"{table.origin}: none of its item ids is in the items table")
+    content = f"{sum(int(report['digest']) for report in reports) % 2**64}{items}"
+    return Log(
+        folder,
+        start,
+        counts,
+        min_rating,
+        hashlib.sha256(content.encode()).hexdigest(),
+        sum(np.asarray(report["likes"]) for report in reports).reshape(2, -1),  # type: ignore[union-attr]
+        np.min([report["first_seen"] for report in reports], 0),
+        np.concatenate([report["times"] for report in reports]),
+    )
+
+
+def _by(rows: ray.data.Dataset, key: str, groups: int, function: Any) -> ray.data.Dataset:
+    """Call `function` on each group of rows. One group needs no shuffle."""
+    if groups == 1:
+        return rows.repartition(1).map_batches(function, batch_size=None, batch_format="pyarrow")
+    return rows.groupby(key).map_groups(function, batch_format="pyarrow")
+
+
+def _write_partition(rows: pd.DataFrame, items: int, min_rating: float | None, folder: Path) -> pa.Table:
+    part, counts = int(rows["part"].iloc[0]), {"rows read": len(rows)}
+    rows = rows.assign(**{WEIGHT: signed_weights(rows, min_rating)})[[USER, ITEM, WEIGHT, TIME, SPLIT]]
+
+    def leave_out(reason: str, kept: pd.DataFrame) -> pd.DataFrame:
+        counts[reason] = len(rows) - len(kept)
+        return kept
+
+    rows = leave_out("rows with unknown items", rows[rows[ITEM] >= 0])
+    rows = leave_out("test rows, set aside", rows[rows[SPLIT] != Split.TEST])
+    rows = leave_out("rows of zero weight", rows[rows[WEIGHT] != 0])
+    rows = leave_out("duplicate pairs", distinct_pairs(rows))
+    counts["dislikes (hidden, not learned)"] = int((rows[WEIGHT] < 0).sum())
+    counts["likes"] = int((rows[WEIGHT] > 0).sum())
+
+    rows = rows.assign(key=user_keys(rows[USER])).sort_values(["key", USER, TIME, ITEM])
+    user, ids = pd.factorize(rows[USER])
+    columns = rows[ITEM].to_numpy(), damp(rows[WEIGHT].to_numpy()), rows[SPLIT].to_numpy(), rows[TIME].to_numpy()
+    pairs = Pairs(ids, user, *columns)
+    pq.write_table(pairs.table(), folder / f"{part}.draft")
+
+    fitted = pairs.likes(Split.TRAIN)
+    first_seen = np.full(items, np.inf)
+    np.fmin.at(first_seen, fitted.item, fitted.time)
+    likes = [np.bincount(pairs.likes(split).item, minlength=items) for split in (Split.TRAIN, Split.VALIDATION)]
+    counts["likes without a time"] = int(np.isnan(fitted.time).sum())
+    report = {
+        "part": part,
+        "users": len(ids),
+        "counts": counts,
+        "digest": str(pd.util.hash_pandas_object(rows.drop(columns=USER), index=False).to_numpy().sum()),
+        "likes": np.concatenate(likes).tolist(),
+        "first_seen": first_seen.tolist(),
+        "times": fitted.time[:: 1 + len(fitted.time) // TIME_SAMPLE].tolist(),
+    }
+    return pa.Table.from_pylist([report])
+
+
+def plan_holdout(log: Log, items: ItemTexts, settings: Settings) -> Holdout:
+    """The table's own split if it validates on both cold and warm items; otherwise one made from its train rows."""
+    has_text = np.array([bool(text) for text in items.texts])
+    fitted, validating = log.likes > 0
+    usable = has_text & fitted
+    if usable.sum() < MIN_ITEMS:
+        raise InputError(
+            f"too little data to train and validate on: {usable.sum()} items have both text and a like to fit, "
+            f"and at least {MIN_ITEMS} must"
+        )
+    if settings.data.split == "auto" and (has_text & validating & ~fitted).any() and (validating & fitted).any():
+        return Holdout("given")
+    if settings.data.split != "time":
+        return random_holdout(usable, settings.seed)
+    if untimed := log.counts["likes without a time"]:
+        raise InputError(f"data.split=time needs a timestamp on every row, and {untimed:,} have none")
+    holdout = time_holdout(usable, log.first_seen, log.times, settings.seed)
+    newest = int((usable & (log.first_seen >= holdout.cutoff)).sum())
+    if newest < 2 or usable.sum() - newest < 2:
+        raise InputError(
+            f"too little data to split by time: {newest} of {usable.sum()} items first appear in the newest fifth of "
+            "the log, and each side needs at least 2"
+        )
+    return holdout
+
+
+def item_samples(log: Log, items: ItemTexts, holdout: Holdout) -> ray.data.Dataset:
+    """One row for each item that has text and fitted likes: `item`, `text`, `users` and their `weights`."""
+    parts, texts = parts_of(log.folder, ".parquet"), pa.array(items.texts, pa.large_string())
+    has_text = np.array([bool(text) for text in items.texts])
+
+    def explode(task: dict[str, np.ndarray]) -> pa.Table:
+        rows, path = parts[task["id"][0]]
+        pairs = holdout.apply(Pairs.from_table(pq.read_table(path))).likes(Split.TRAIN)
+        pairs = pairs.where(has_text[pairs.item])
+        columns = {"item": pairs.item, "user": pairs.user + rows.start, WEIGHT: pairs.weight}
+        return pa.table({**columns, "bucket": pairs.item.astype(np.int64) * len(parts) // len(texts)})
+
+    def collect(pairs: pa.Table) -> pa.Table:
+        pairs = pairs.sort_by([("item", "ascending"), ("user", "ascending")]).combine_chunks()
+        item, starts = np.unique(pairs["item"].to_numpy(), return_index=True)
+        offsets = pa.array([*starts, len(pairs)], pa.int64())
+        users, weights = (pa.LargeListArray.from_arrays(offsets, pairs[name].chunk(0)) for name in ("user", WEIGHT))
+        return pa.table({"item": item, TEXT: texts.take(item), "users": users, "weights": weights})
+
+    tasks = ray.data.range(len(parts), override_num_blocks=len(parts))
+    samples = _by(tasks.map_batches(explode, batch_size=1), "bucket", len(parts), collect)  # type: ignore[arg-type]
+    return (samples.sort("item") if len(parts) > 1 else samples).materialize()

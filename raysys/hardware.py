@@ -1,0 +1,23 @@
+"""What this machine computes fastest with."""
+
+import torch
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def training_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 only with native instructions: emulated, it is slower than float32."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def serving_dtype(device: torch.device) -> torch.dtype:
+    """On a CPU float32, in which an item's answer does not depend on the others in its batch."""
+    return training_dtype("auto", device) if device.type == "cuda" else torch.float32

@@ -1,0 +1,1 @@
+"""FilterLLM's mathematics: prompt, encoder, head, user vocabulary and losses."""

@@ -1,0 +1,190 @@
+"""Text to one vector, by a causal LLM or a sentence encoder."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from raysys.config import EncoderSettings, LoraSettings
+from raysys.errors import InputError, first_line
+from raysys.model.hub import fetch
+from raysys.model.prompt import Prompt
+
+BATCH_TOKENS = {"cpu": 1536, "cuda": 32768}
+CHARACTERS_PER_TOKEN = 32  # a generous bound that spares the tokenizer text which would be cut anyway
+
+Tokens = list[int]
+
+
+def pool(states: Tensor, mask: Tensor, mode: str) -> Tensor:
+    """States [n, length, d] and a right-padded mask [n, length] to [n, d]."""
+    match mode:
+        case "cls":
+            return states[:, 0]
+        case "lasttoken":
+            return states[torch.arange(len(states)), mask.sum(1) - 1]
+        case "max":
+            return states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
+        case _:
+            return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+class Encoder(nn.Module):
+    """A pretrained model and its way of reading an item. `forward` takes what `tokenize` gives."""
+
+    width: int
+
+    def __init__(self, folder: Path, settings: EncoderSettings, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, truncation_side="right")
+        self.model: Any = AutoModel.from_pretrained(folder, dtype=dtype).requires_grad_(False)
+        self.max_tokens = settings.max_tokens
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def tokenize(self, texts: list[str]) -> list[Tokens]:
+        return self._tokenize([text[: self.max_tokens * CHARACTERS_PER_TOKEN] for text in texts]) if texts else []
+
+    def _tokenize(self, texts: list[str]) -> list[Tokens]:
+        raise NotImplementedError
+
+    def add_lora(self, lora: LoraSettings) -> None:
+        """Adapt every linear layer of the top `lora.layers` blocks."""
+        from peft import LoraConfig, inject_adapter_in_model
+        from transformers.pytorch_utils import Conv1D
+
+        depth = self.model.config.num_hidden_layers
+        prefix, blocks = next(
+            (name, module)
+            for name, module in self.model.named_modules()
+            if isinstance(module, nn.ModuleList) and len(module) == depth
+        )
+        targets = {
+            f"{prefix}.{index}.{name}": module
+            for index in range(max(0, depth - (lora.layers or depth)), depth)
+            for name, module in blocks[index].named_modules()
+            if isinstance(module, nn.Linear | Conv1D)
+        }
+        config = LoraConfig(
+            r=lora.rank,
+            lora_alpha=lora.alpha,
+            lora_dropout=lora.dropout,
+            target_modules=list(targets),
+            fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
+        )
+        inject_adapter_in_model(config, self.model)
+
+    def merge_lora(self) -> None:
+        """Fold the adapters into the weights, so that inference pays nothing for them."""
+        from peft.tuners.lora import LoraLayer
+
+        for name, module in list(self.model.named_modules()):
+            if isinstance(module, LoraLayer):
+                module.merge()
+                self.model.set_submodule(name, module.get_base_layer())
+
+    @torch.no_grad()
+    def encode(self, texts: list[str], advance: Callable[[list[str]], None] = lambda batch: None) -> Tensor:
+        """Features [texts, width] in float32, computed in batches of similar length."""
+        tokens = self.tokenize(texts)
+        features = torch.empty(len(texts), self.width, device=self.device)
+        for batch in by_length(tokens, BATCH_TOKENS[self.device.type]):
+            features[batch] = self([tokens[index] for index in batch])
+            advance([texts[index] for index in batch])
+        return features
+
+
+def by_length(tokens: list[Tokens], budget: int) -> Iterator[list[int]]:
+    """Indices in batches of at most `budget` tokens after padding."""
+    order = sorted(range(len(tokens)), key=lambda index: -len(tokens[index]))
+    start = 0
+    while start < len(order):
+        count = max(1, budget // len(tokens[order[start]]))
+        yield order[start : start + count]
+        start += count
+
+
+class SentenceEncoder(Encoder):
+    """Reads the bare text, and pools as the model's sentence-transformers files say (the mean if it has none)."""
+
+    def __init__(self, folder: Path, settings: EncoderSettings, dtype: torch.dtype) -> None:
+        super().__init__(folder, settings, dtype)
+        self.modes = _pooling_modes(folder)
+        self.width = self.model.config.hidden_size * len(self.modes)
+        self.max_tokens = min(self.max_tokens, self.tokenizer.model_max_length)
+
+    def _tokenize(self, texts: list[str]) -> list[Tokens]:
+        encoded = self.tokenizer(texts, truncation=True, max_length=self.max_tokens, split_special_tokens=True)
+        return encoded["input_ids"]
+
+    def forward(self, tokens: list[Tokens]) -> Tensor:
+        length, filler = max(map(len, tokens)), self.tokenizer.pad_token_id or 0
+        ids = torch.tensor([row + [filler] * (length - len(row)) for row in tokens], device=self.device)
+        mask = (torch.arange(length) < torch.tensor([len(row) for row in tokens])[:, None]).long().to(self.device)
+        states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float()
+        return nn.functional.normalize(torch.cat([pool(states, mask, mode) for mode in self.modes], 1))
+
+
+class CausalEncoder(Encoder):
+    """Eq. 7: the last token's state after the prompt, and optionally the mean state of the item's own words."""
+
+    def __init__(self, folder: Path, settings: EncoderSettings, dtype: torch.dtype) -> None:
+        super().__init__(folder, settings, dtype)
+        self.prompt = Prompt(self.tokenizer, self.max_tokens)
+        room = self.model.config.max_position_embeddings - len(self.prompt.opening) - len(self.prompt.closing)
+        self.prompt.max_tokens = min(self.max_tokens, room)
+        self.with_mean = settings.mean_of_text
+        self.width = self.model.config.hidden_size * (1 + self.with_mean)
+
+    def _tokenize(self, texts: list[str]) -> list[Tokens]:
+        return self.prompt.continuations(texts)
+
+    def forward(self, tokens: list[Tokens]) -> Tensor:
+        ids, positions, visible, spans = (part.to(self.device) for part in self.prompt.pack(tokens))
+        dtype = self.model.get_input_embeddings().weight.dtype
+        mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
+        output = self.model(input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False)
+        states = output.last_hidden_state.float()
+        row, first, end = spans.T
+        last = states[row, end - 1]
+        if not self.with_mean:
+            return last
+        stop = end - len(self.prompt.closing)
+        running = states.cumsum(1)
+        mean = (running[row, stop - 1] - running[row, first - 1]) / (stop - first).clamp(min=1)[:, None]
+        return torch.cat([last, mean], 1)
+
+
+def _pooling_modes(folder: Path) -> list[str]:
+    path = folder / "1_Pooling" / "config.json"
+    config = json.loads(path.read_text()) if path.is_file() else {}
+    flags = [key.removeprefix("pooling_mode_") for key, on in config.items() if key.startswith("pooling_mode_") and on]
+    named = config.get("pooling_mode") or flags or ["mean"]
+    modes = [
+        mode.removesuffix("_tokens").removesuffix("_token") for mode in ([named] if isinstance(named, str) else named)
+    ]
+    if unknown := set(modes) - {"cls", "mean", "max", "lasttoken"}:
+        raise InputError(f"{path}: pooling by {', '.join(sorted(unknown))} is not supported")
+    return modes
+
+
+def load_encoder(settings: EncoderSettings, dtype: torch.dtype = torch.float32) -> Encoder:
+    """The pretrained model in evaluation mode, frozen and without adapters."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    folder = fetch(settings.model, settings.revision).folder
+    try:
+        family = AutoConfig.from_pretrained(folder).model_type
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot load the model '{settings.model}': {first_line(error)}") from None
+    causal = family in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and family not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    kind = CausalEncoder if causal and not (folder / "1_Pooling").is_dir() else SentenceEncoder
+    return kind(folder, settings, dtype).eval()

@@ -1,0 +1,83 @@
+"""The encoder and the head together: what DeepSpeed trains, and what serving loads."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from raysys.config import Settings
+from raysys.errors import InputError
+from raysys.model.encoder import Encoder, SentenceEncoder, load_encoder
+from raysys.model.head import Head
+
+PIECE = 16  # texts that are padded to one length in training
+
+
+class Network(nn.Module):
+    """Items to vectors. Without an encoder it takes features that were computed once."""
+
+    def __init__(self, encoder: Encoder | None, head: Head) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+
+    def train(self, mode: bool = True) -> "Network":
+        """The pretrained model's own dropout stays off."""
+        super().train(False)
+        for name, module in self.named_modules():
+            module.training = mode and (not name.startswith("encoder") or "lora_dropout" in name)
+        return self
+
+    def forward(self, items: Tensor | list[str], most: int) -> Tensor:
+        """Vectors [items, width] of at most `most` items.
+
+        Under ZeRO-3 all workers must make the same calls, so their number follows from `most`, and an empty piece
+        runs on a stand-in.
+        """
+        if isinstance(items, Tensor):
+            return self.head(items)
+        assert self.encoder is not None
+        tokens = self.encoder.tokenize([*items, "-"])
+        order = np.argsort([len(row) for row in tokens[:-1]], kind="stable")
+        padded = isinstance(self.encoder, SentenceEncoder) and self.encoder.device.type == "cpu"
+        pieces = np.array_split(order, -(-most // PIECE) if padded else 1)
+        features = [self.encoder([tokens[index] for index in piece] or tokens[-1:])[: len(piece)] for piece in pieces]
+        return self.head(torch.cat(features)[order.argsort()])
+
+
+class Encoded(NamedTuple):
+    features: np.ndarray  # [items, encoder's width]
+    vectors: np.ndarray  # [items, vocabulary's width]
+
+
+class TrainedNetwork:
+    """A saved network, with its adapters merged."""
+
+    def __init__(self, path: Path, settings: Settings, device: torch.device, dtype: torch.dtype) -> None:
+        self.encoder = load_encoder(settings.encoder)
+        self.head = Head(self.encoder.width, settings.vocabulary.width, settings.head).eval()
+        weights = load_file(path)
+        self.head.load_state_dict(_under("head.", weights))
+        if settings.encoder.lora.rank:
+            self.encoder.add_lora(settings.encoder.lora)
+            adapters = _under("encoder.", weights)
+            expected = {name for name, parameter in self.encoder.named_parameters() if parameter.requires_grad}
+            if adapters.keys() != expected:
+                raise InputError(f"{path}: its adapters do not fit the model '{settings.encoder.model}'")
+            self.encoder.load_state_dict(adapters, strict=False)
+            self.encoder.merge_lora()
+        self.encoder.eval().to(device)
+        for parameter in self.encoder.parameters():
+            parameter.data = parameter.data.to(dtype)  # buffers, such as rotary frequencies, keep their precision
+        self.head.to(device)
+
+    @torch.no_grad()
+    def __call__(self, texts: list[str]) -> Encoded:
+        features = self.encoder.encode(texts)
+        return Encoded(features.cpu().numpy(), self.head(features).cpu().numpy())
+
+
+def _under(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}

@@ -1,0 +1,119 @@
+"""Scoring the whole catalogue for a batch of users, and taking the best of what they may see."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from raysys.backbone.foldin import FoldIn
+from raysys.ranking.blend import Blend
+from raysys.ranking.catalogue import Catalogue
+from raysys.ranking.signals import SIGNALS, Slate, likes_of
+from raysys.search.shard import Users
+from raysys.store import folder as files
+
+BATCH_PAIRS = 1 << 20
+FOLDED_LIKES = 64
+
+
+class Ranked(NamedTuple):
+    rows: Tensor  # [users, k], best first
+    scores: Tensor  # [users, k]; -inf once the allowed items run out
+
+
+def top_k(scores: Tensor, allowed: Tensor, k: int) -> Ranked:
+    top = scores.masked_fill(~allowed, -torch.inf).topk(min(k, scores.shape[1]))
+    return Ranked(top.indices, top.values)
+
+
+def liked_embeddings(likes: sparse.csr_array, embeddings: Tensor) -> Tensor:
+    """[users, at most FOLDED_LIKES, width], padded with zeros. A longer history is thinned evenly."""
+    lengths = np.diff(likes.indptr)[:, None]
+    place = np.arange(min(FOLDED_LIKES, max(1, lengths.max(initial=0))))
+    picked = likes.indptr[:-1, None] + place * np.maximum(lengths, FOLDED_LIKES) // FOLDED_LIKES
+    rows = np.append(likes.indices, 0)[np.where(place < lengths, picked, -1)]
+    return embeddings[torch.from_numpy(rows).long()] * torch.from_numpy(place < lengths)[..., None]
+
+
+class Ranker:
+    def __init__(self, catalogue: Catalogue, blend: Blend | None, fold_in: FoldIn) -> None:
+        """Without a blend, the score is the backbone's own inner product."""
+        self.catalogue, self.blend, self.fold_in = catalogue, blend, fold_in
+        self.available = catalogue.tensors["available"]
+        self.slates = [Slate(catalogue, np.flatnonzero(kind)) for kind in (~catalogue.cold, catalogue.cold)]
+
+    def batches(self, users: Users) -> Iterator[slice]:
+        step = max(1, BATCH_PAIRS // len(self.catalogue))
+        return (slice(start, start + step) for start in range(0, max(1, len(users.vectors)), step))
+
+    def with_history(self, users: Users, history: sparse.csr_array) -> Users:
+        """Add interactions [users, items] that the model was not fitted on, without retraining."""
+        fresh = likes_of(history - history * (users.history != 0))
+        old, new = (np.diff(likes.indptr)[:, None] for likes in (likes_of(users.history), fresh))
+        vectors, embeddings = users.vectors.copy(), users.embeddings.copy()
+        moved = np.flatnonzero(new)
+        if len(moved):
+            fresh, share = fresh[moved], (new[moved] / (old + new)[moved]).astype(np.float32)
+            tensors = self.catalogue.tensors
+            folded = self.fold_in(liked_embeddings(fresh, tensors["embeddings"])).numpy()
+            pooled = normalize(torch.from_numpy(fresh @ tensors["vectors"].numpy())).numpy()
+            vectors[moved] += share * (pooled - vectors[moved])
+            embeddings[moved] += share * (folded - embeddings[moved])
+        return Users(users.history - users.history * (history != 0) + history, vectors, embeddings)
+
+    def allowed(self, users: Users) -> Tensor:
+        """[users, items]: available, and new to the user."""
+        allowed = self.available.repeat(len(users.vectors), 1)
+        allowed.numpy()[users.history.nonzero()] = False
+        return allowed
+
+    @torch.no_grad()
+    def scores(self, users: Users) -> Tensor:
+        """[users, items]. A user with no likes gets the items' popularity."""
+        tensors = self.catalogue.tensors
+        if self.blend is None:
+            scores = torch.tensor(users.embeddings) @ tensors["embeddings"].T
+        else:
+            scores = torch.empty(len(users.vectors), len(self.catalogue))
+            for slate, scorer in zip(self.slates, self.blend, strict=True):
+                scores[:, slate.rows] = scorer(slate.signals(users))
+        scores[torch.from_numpy(likes_of(users.history).sum(1) == 0)] = tensors["popularity"]
+        return scores
+
+    def mask(self, among: list[str] | None, exclude: list[str]) -> Tensor:
+        """[items]: the rows that a request admits. Ids that are not in the catalogue admit nothing."""
+        # The spare last place takes the -1 of unknown ids.
+        admitted = torch.full((len(self.catalogue) + 1,), among is None)
+        admitted[self.catalogue.rows(among or [])] = True
+        admitted[self.catalogue.rows(exclude)] = False
+        return admitted[:-1]
+
+    def recommend(self, users: Users, k: int, admitted: Tensor) -> Iterator[tuple[list[str], list[float]]]:
+        """Each user's item ids and scores. Filters apply before the top k."""
+        for batch in self.batches(users):
+            part = users.take(batch)
+            ranked = top_k(self.scores(part), self.allowed(part) & admitted, k)
+            lengths = (ranked.scores > -torch.inf).sum(1).tolist()
+            for rows, scores, length in zip(ranked.rows.tolist(), ranked.scores.tolist(), lengths, strict=True):
+                yield [self.catalogue.ids[row] for row in rows[:length]], scores[:length]
+
+    def history_matrix(self, users: np.ndarray, items: list[str], weights: np.ndarray, count: int) -> sparse.csr_array:
+        """[count, items] from distinct pairs. Items that are not in the catalogue say nothing."""
+        rows = self.catalogue.rows(items)
+        known = rows >= 0
+        return sparse.csr_array((weights[known], (users[known], rows[known])), (count, len(self.catalogue)), np.float32)
+
+
+def load_blend(folder: Path) -> Blend | None:
+    state = load_file(folder / files.BLEND)
+    if not state:
+        return None
+    blend = Blend(2, len(SIGNALS))
+    blend.load_state_dict(state)
+    return blend.requires_grad_(False)

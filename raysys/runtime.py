@@ -1,0 +1,109 @@
+"""Joining a Ray cluster, or starting a private one that talks to nothing beyond loopback."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray replaces 127.0.0.1 by the LAN address
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def cores() -> int:
+    """The cores that this process may use, within any container limit."""
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def private_home(folder: Path) -> dict[str, str]:
+    """The environment in which Ray's processes start.
+
+    Ray's dashboard queries cloud metadata addresses, even with usage statistics off, unless it finds a cluster
+    configuration in the home folder. So it gets a home of its own, and the caches stay where they were.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    return {**LOOPBACK, "HOME": str(folder), "XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Use the caller's Ray, or the cluster at RAY_ADDRESS (set inside `ray job submit`), or an embedded one."""
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        if os.environ.get("RAY_ADDRESS", "local") != "local":
+            stack.callback(ray.shutdown)
+            ray.init(logging_level=logging.ERROR, log_to_driver=False)
+        else:
+            _start_embedded(stack)
+        yield
+
+
+def _start_embedded(stack: ExitStack) -> None:
+    import ray
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader
+
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raysys-")))
+    # The variable of the same meaning comes too late if the caller has already imported Ray.
+    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    # A few of Ray's ports listen on every interface whatever the address, so the cluster gets a token of its own.
+    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+    stack.enter_context(environment({**LOOPBACK, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+    AuthenticationTokenLoader.instance().reset_cache()
+    others = set(psutil.Process().children())
+    started: list[psutil.Process] = []
+    stack.callback(_stop, started)
+    with environment(private_home(home)):
+        try:
+            ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+        finally:
+            started += set(psutil.Process().children()) - others
+
+
+def _stop(started: list[psutil.Process]) -> None:
+    """Ray's shutdown does not wait for its workers."""
+    import ray
+
+    family = list(started)
+    for process in started:
+        with suppress(psutil.Error):
+            family += process.children(recursive=True)
+    ray.shutdown()
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(family, timeout=2)

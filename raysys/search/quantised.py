@@ -1,0 +1,138 @@
+"""An int8 scan of every row, followed by float32 rescoring of the most promising groups of rows.
+
+The scan also yields the softmax normaliser at almost no cost. Read as a float32, the integer
+`(x / ln 2 + 127) * 2**23` is within 4% of exp(x) (Schraudolph, 1999), and that error averages out over
+many rows. So one integer multiply-add turns dot products into numbers that can be both compared and summed.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from raysys.search.exact import Hits, exact_search
+
+GROUP = 32  # rows that share one maximum
+FAN = 32  # groups that share one second-level maximum
+BLOCK_SCORES = 1 << 21  # scores alive at once: they should stay in the cache between passes
+QUERIES = 64  # queries a pass
+UNITS_PER_NAT = 2**23 / math.log(2)
+# The bit pattern of 1.0, less the shift that makes the mean error of the exponential zero.
+ONE = round((127 - math.log2(0.5 / math.log(2) ** 2)) * 2**23)
+MAX_LOGIT = 64.0  # beyond it, the sum over a shard could overflow float32
+MAX_NOISE = 0.05  # largest standard deviation of a quantised logit, in nats
+MARGIN = 3.0  # standard deviations by which a skipped group must trail the k-th hit
+
+
+def int8_is_fast(device: torch.device) -> bool:
+    """Without VNNI instructions, torch multiplies int8 matrices more slowly than float32 ones."""
+    return device.type == "cpu" and torch.cpu._is_vnni_supported()
+
+
+class QuantisedIndex:
+    """Searches vectors [n, d] with bias [n]. A query that int8 cannot serve well gets the exact search."""
+
+    def __init__(self, vectors: Tensor, bias: Tensor) -> None:
+        self.vectors, self.bias = vectors, bias
+        low, high = vectors.amin(0), vectors.amax(0)
+        self.centre, self.step = (low + high) / 2, (high - low) / 254
+        self.step.clamp_(min=float(self.step.max()) / 8 + 1e-12)
+        self.bias_centre = float(bias.min() + bias.max()) / 2
+        self.bias_reach = float(bias.max()) - self.bias_centre
+
+        padded = math.ceil(len(vectors) / (GROUP * FAN)) * GROUP * FAN
+        self.codes = torch.zeros(padded, vectors.shape[1], dtype=torch.int8)
+        self.radius = 0.0
+        self.code_variance = torch.zeros(vectors.shape[1])
+        for block, codes in zip(vectors.split(65536), self.codes.split(65536), strict=False):
+            centred = block - self.centre
+            self.radius = max(self.radius, float(centred.norm(dim=1).max()))
+            scaled = centred.div_(self.step).round_()
+            codes[: len(block)] = scaled
+            self.code_variance += scaled.square_().sum(0) / len(vectors)
+        offsets = ((bias - self.bias_centre).clamp(-MAX_LOGIT, MAX_LOGIT) * UNITS_PER_NAT).round().int() + ONE
+        # Padding rows have zero codes and a zero offset, so they score 0.0, below every real row.
+        self.offsets = pad(offsets, (0, padded - len(vectors)))[:, None]
+
+    def search(self, queries: Tensor, k: int) -> Hits:
+        """The top k of `queries @ vectors.T + bias`, with exact logits and an estimated log-sum-exp."""
+        if 16 * k * GROUP > len(self.vectors):
+            return exact_search(queries, self.vectors, self.bias, k)
+        parts = [self._search(part, k) for part in queries.split(QUERIES)]
+        return Hits(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+    def _search(self, queries: Tensor, k: int) -> Hits:
+        scaled = queries * self.step
+        codes = (127 * scaled / scaled.abs().amax(1, keepdim=True).clamp(min=1e-30)).round()
+        # The likely users lie along the query, so rounding error in that direction would bias the whole sum.
+        # This scale leaves none.
+        unit = queries.square().sum(1) / (codes * queries / self.step).sum(1).clamp(min=1e-30)
+        multiplier = (unit * UNITS_PER_NAT).round()
+        rounding = scaled - codes * (multiplier / UNITS_PER_NAT)[:, None]
+        noise = (scaled.square().sum(1) / 12 + rounding.square() @ self.code_variance).sqrt()
+        in_range = queries.norm(dim=1) * self.radius + self.bias_reach < MAX_LOGIT
+        shift = queries @ self.centre + self.bias_centre
+
+        maxima, total = self._scan(codes.to(torch.int8), multiplier.int())
+        logits, rows = queries.new_empty(len(queries), k), torch.empty(len(queries), k, dtype=torch.long)
+        log_sum = torch.empty_like(total)
+        pending = in_range & (noise < MAX_NOISE)
+        settled = torch.zeros_like(pending)
+        for groups in (k + k // 2 + 8, 8 * k + 64):
+            if not pending.any():
+                break
+            best, chosen = _best_groups(maxima if pending.all() else maxima[:, pending], groups)
+            scanned = (best - ONE) / UNITS_PER_NAT + shift[pending, None]
+            logits[pending], rows[pending], peaks = self._rescore(queries[pending], chosen, k)
+            # The largest terms dominate a peaked distribution: replace their estimates by their exact values.
+            estimated = best.view(torch.float32).sum(1)
+            rest = (total[pending] - estimated).clamp(min=0).log() + shift[pending]
+            log_sum[pending] = torch.logaddexp(rest, peaks.logsumexp(1))
+            settled[pending] = scanned[:, -1] + MARGIN * noise[pending] <= logits[pending, -1]
+            pending &= ~settled
+        if not settled.all():
+            left = ~settled
+            logits[left], rows[left], log_sum[left] = exact_search(queries[left], self.vectors, self.bias, k)
+        return Hits(logits, rows, log_sum)
+
+    def _scan(self, codes: Tensor, multiplier: Tensor) -> tuple[Tensor, Tensor]:
+        """Each group's largest exponential, as bits [groups, q], and the sum of all exponentials [q]."""
+        count = len(codes)
+        rows = min(len(self.codes), BLOCK_SCORES // count // GROUP * GROUP)
+        buffer = torch.empty(rows, count, dtype=torch.int32)
+        maxima = torch.empty(len(self.codes) // GROUP, count, dtype=torch.int32)
+        total = torch.zeros(count)
+        columns = codes.T.contiguous()
+        for block, offsets, out in zip(
+            self.codes.split(rows), self.offsets.split(rows), maxima.split(rows // GROUP), strict=True
+        ):
+            bits = buffer[: len(block)]
+            if count == 1:
+                torch._int_mm(codes, block.T, out=bits.view(1, -1))
+            else:
+                torch._int_mm(block, columns, out=bits)
+            torch.addcmul(offsets, bits, multiplier, out=bits)
+            torch.amax(bits.view(-1, GROUP, count), 1, out=out)
+            total += bits.view(torch.float32).view(2, -1, count).sum(1).sum(0)
+        return maxima, total
+
+    def _rescore(self, queries: Tensor, groups: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Exact top-k logits and rows [q, k] within the groups [q, g], and each group's best logit [q, g]."""
+        rows = (groups[:, :, None] * GROUP + torch.arange(GROUP)).flatten(1)
+        real = rows.clamp(max=len(self.vectors) - 1)
+        logits = self.bias[real].masked_fill_(rows != real, -torch.inf)
+        for query, own, out in zip(queries, real, logits, strict=True):
+            out.addmv_(self.vectors.index_select(0, own), query)
+        top = logits.topk(k)
+        return top.values, rows.gather(1, top.indices), logits.view(len(queries), -1, GROUP).amax(2)
+
+
+def _best_groups(maxima: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` largest maxima [groups, q] of each query and their groups, best first, both [q, count]."""
+    queries = maxima.shape[1]
+    fans = maxima.view(-1, FAN, queries)
+    chosen = fans.amax(1).T.topk(min(count, len(fans)), sorted=False).indices
+    within = fans[chosen, :, torch.arange(queries)[:, None]].flatten(1)
+    best, place = within.topk(min(count, within.shape[1]))
+    return best, chosen.gather(1, place // FAN) * FAN + place % FAN

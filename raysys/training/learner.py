@@ -1,0 +1,108 @@
+"""One optimisation step of Eq. 14 across the workers, and the validation loss."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from raysys.config import Settings
+from raysys.data.columns import TEXT
+from raysys.group import Group
+from raysys.model.vocabulary import Positives, Vocabulary, distribution_loss, guiding_loss, pair_weights
+from raysys.store.rows import Tensors
+from raysys.training.engine import MOMENTS, Engine
+
+
+class ItemBatch(NamedTuple):
+    """The same on every worker: each encodes its share of the items, and scores all of them against its own users."""
+
+    items: np.ndarray  # catalogue rows
+    texts: list[str]
+    likes: sparse.csr_array  # [items, this worker's users]
+
+    @classmethod
+    def from_samples(cls, samples: pa.Table, owned: range) -> "ItemBatch":
+        lists = samples["users"].combine_chunks()
+        item = np.repeat(np.arange(len(samples)), lists.value_lengths().to_numpy())
+        user, weight = lists.flatten().to_numpy(), samples["weights"].combine_chunks().flatten().to_numpy()
+        mine = (user >= owned.start) & (user < owned.stop)
+        likes = sparse.csr_array((weight[mine], (item[mine], user[mine] - owned.start)), (len(samples), len(owned)))
+        return cls(samples["item"].to_numpy(), samples[TEXT].to_pylist(), likes)
+
+
+class Learner:
+    def __init__(
+        self,
+        engine: Engine,
+        vocabulary: Vocabulary,
+        features: Tensor | None,
+        teacher: Tensor | None,
+        settings: Settings,
+    ) -> None:
+        """`features` [items, f] stand in for a frozen encoder. `teacher` [items, width] guides the item vectors."""
+        self.engine, self.vocabulary, self.features, self.teacher = engine, vocabulary, features, teacher
+        self.settings = settings
+        self.group: Group = engine.group
+        self.device = vocabulary.vectors.device
+        self.trained = {name: tensor for name, tensor in vocabulary.named_parameters() if tensor.requires_grad}
+        self.optimiser = torch.optim.AdamW(self.trained.values(), weight_decay=0.0, fused=True)
+
+    def step(self, batch: ItemBatch, schedule: float) -> float:
+        """Update everything at `schedule` times the peak rates, and return the loss before the update."""
+        self.engine.network.train()
+        own, loss = self._distribution(batch)
+        if self.teacher is not None:
+            wanted = self.teacher[batch.items[self._mine(batch)].tolist()]
+            loss = loss + self.settings.vocabulary.guiding * guiding_loss(own, wanted, len(batch.items))
+        self.engine.step(loss, schedule * self.settings.train.learning_rate)
+        self.optimiser.param_groups[0]["lr"] = schedule * self.settings.train.user_learning_rate
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return float(self.group.sum(loss.detach()))
+
+    @torch.no_grad()
+    def validate(self, batches: list[ItemBatch]) -> float:
+        """The distribution loss on cold items."""
+        self.engine.network.eval()
+        total = sum(self._distribution(batch)[1] * len(batch.items) for batch in batches)
+        return float(self.group.sum(torch.as_tensor(total))) / sum(len(batch.items) for batch in batches)
+
+    def _mine(self, batch: ItemBatch) -> slice:
+        share = self.group.share(len(batch.items))
+        return slice(share.start, share.stop)
+
+    def _inputs(self, items: np.ndarray, texts: list[str]) -> Tensor | list[str]:
+        return texts if self.features is None else self.features[items.tolist()]
+
+    def _distribution(self, batch: ItemBatch) -> tuple[Tensor, Tensor]:
+        """The vectors of this worker's items, and its part of the distribution loss."""
+        mine, count = self._mine(batch), len(batch.items)
+        own = self.engine(self._inputs(batch.items[mine], batch.texts[mine]), -(-count // self.group.size))
+        pairs = batch.likes.tocoo()
+        items, users = (torch.tensor(index, dtype=torch.long, device=self.device) for index in pairs.coords)
+        totals = self.group.sum(torch.tensor(batch.likes.sum(1), device=self.device))
+        weights = torch.tensor(pairs.data, device=self.device)
+        positives = Positives(items, users, pair_weights(weights, totals, items, self.settings.train.item_weighting))
+        return own, distribution_loss(self.vocabulary(self.group.gather(own, count)), positives, self.group)
+
+    def user_state(self) -> Tensors:
+        """This worker's vocabulary and its optimiser state, one row a user."""
+        moments = {
+            f"{key}.{name}": self.optimiser.state[tensor][key]
+            for name, tensor in self.trained.items()
+            for key in MOMENTS
+        }
+        return self.vocabulary.state_dict() | moments
+
+    def user_state_names(self) -> list[str]:
+        return [*self.vocabulary.state_dict(), *(f"{key}.{name}" for name in self.trained for key in MOMENTS)]
+
+    def restore(self, weights: Tensors, moments: Tensors, users: Tensors, steps: int) -> None:
+        self.engine.restore(weights, moments, steps, self._inputs(np.zeros(1, int), ["-"]))
+        self.vocabulary.load_state_dict({name: users[name] for name in self.vocabulary.state_dict()})
+        for name, tensor in self.trained.items():
+            state = {key: users[f"{key}.{name}"].to(self.device, copy=True) for key in MOMENTS}
+            self.optimiser.state[tensor] = state | {"step": torch.tensor(float(steps), device=self.device)}

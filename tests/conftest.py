@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import raysys
+from raysys.data.generated import generate
+from raysys.runtime import ray_session
+from tests.tiny import FAMILIES, save_tiny_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def local_ray():
+    with ray_session():
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return {family: save_tiny_model(family, tmp_path_factory.mktemp(family)) for family in FAMILIES}
+
+
+@pytest.fixture(scope="session")
+def small(tiny):
+    """Settings under which a run takes seconds."""
+    return {
+        "encoder.model": tiny["bert"],
+        "vocabulary.width": 24,
+        "backbone.width": 16,
+        "head.hidden": 64,
+        "train.epochs": 3,
+        "train.batch_size": 32,
+        "train.precision": "float32",
+        "train.device": "cpu",
+    }
+
+
+@pytest.fixture(scope="session")
+def shop():
+    """A generated shop, split as in the paper."""
+    interactions, items = generate(users=301, items=240, likes=16)
+    interactions = interactions.drop_duplicates(["user_id", "item_id"], ignore_index=True)
+    random = np.random.default_rng(1)
+    of_item = dict(
+        zip(items["item_id"], random.choice(["", "cold_val", "cold_test"], 240, p=[0.8, 0.1, 0.1]), strict=True)
+    )
+    cold = interactions["item_id"].map(of_item)
+    warm = random.choice(["train", "warm_val", "warm_test"], len(interactions), p=[0.8, 0.1, 0.1])
+    return interactions.assign(split=cold.where(cold != "", warm)), items
+
+
+@pytest.fixture(scope="session")
+def model(local_ray, shop, small, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained") / "model"
+    return raysys.train(*shop, out, settings=small | {"train.workers": 2}, quiet=True)

@@ -1,0 +1,92 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from raysys.config import Settings
+from raysys.data import prepare as preparing
+from raysys.data.generated import generate
+from raysys.data.holdout import Holdout
+from raysys.data.interactions import Split, interactions_table
+from raysys.data.items import items_table, read_catalogue
+from raysys.data.pairs import Pairs
+from raysys.data.prepare import item_samples, plan_holdout, prepare, quietly
+from raysys.errors import InputError
+from raysys.store.rows import parts_of, read_table
+
+SETTINGS = Settings()
+INTERACTIONS, ITEMS = generate(users=200, items=80)
+TEXTS = read_catalogue(items_table(ITEMS, SETTINGS.read), None)[0]
+
+
+def prepared(source, folder):
+    with quietly():
+        log = prepare(interactions_table(source, SETTINGS.read), TEXTS, SETTINGS, folder / "pairs")
+    return log, Pairs.from_table(read_table(log.folder, range(log.users)))
+
+
+@pytest.fixture(scope="module")
+def whole(local_ray, tmp_path_factory):
+    return prepared(INTERACTIONS, tmp_path_factory.mktemp("whole"))
+
+
+def test_partitions_and_row_order_change_nothing(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr(preparing, "PART_BYTES", 30_000)
+    shuffled = INTERACTIONS.sample(frac=1, random_state=0)
+    shuffled[:1000].to_csv(tmp_path / "a.csv", index=False)
+    shuffled[1000:].to_csv(tmp_path / "b.csv", index=False)
+    log, pairs = prepared(tmp_path / "*.csv", tmp_path)
+    assert len(parts_of(log.folder, ".parquet")) > 2
+    assert (log.fingerprint, log.counts) == (whole[0].fingerprint, whole[0].counts)
+    assert pairs.table().equals(whole[1].table())
+
+    expected = INTERACTIONS.drop_duplicates(["user_id", "item_id"])
+    assert log.counts["duplicate pairs"] == len(INTERACTIONS) - len(expected) > 0
+    with quietly():
+        samples = item_samples(log, TEXTS, Holdout("given")).take_all()
+    found = {TEXTS.ids[row["item"]]: (row["text"], sorted(pairs.ids[row["users"]])) for row in samples}
+    titles = ITEMS.set_index("item_id")["title"]
+    assert len(found) == len(samples)
+    assert found == {item: (titles[item], sorted(users)) for item, users in expected.groupby("item_id")["user_id"]}
+
+
+def test_test_rows_leave_no_trace(whole, tmp_path):
+    tests = pd.DataFrame({"user_id": ["only-in-test", "music-fan-2"], "item_id": TEXTS.ids[0], "rating": 10})
+    log, pairs = prepared(
+        pd.concat([INTERACTIONS.assign(split="train", rating=5), tests.assign(split="warm_test")]), tmp_path
+    )
+    assert (log.fingerprint, log.min_rating) == (whole[0].fingerprint, 4)
+    assert pairs.table().equals(whole[1].table())
+
+
+def test_a_random_split_follows_the_paper_on_any_worker(whole):
+    log, pairs = whole
+    holdout = plan_holdout(log, TEXTS, SETTINGS)
+    split = holdout.apply(pairs)
+    fitted, validated, tested = (set(split.likes(kind).item) for kind in Split)
+    assert len(validated - fitted) == len(tested - fitted) == 8
+    assert not (validated & tested) - fitted
+    warm = split.split[np.isin(split.item, list(fitted))]
+    np.testing.assert_allclose(np.bincount(warm) / len(warm), [0.8, 0.1, 0.1], atol=0.03)
+    last = holdout.apply(Pairs.from_table(read_table(log.folder, range(150, 200))))
+    np.testing.assert_array_equal(last.split, split.split[split.user >= 150])
+
+
+def test_a_split_by_time_fits_only_the_past(whole):
+    log, pairs = whole
+    split = plan_holdout(log, TEXTS, SETTINGS.with_values({"data.split": "time"})).apply(pairs)
+    fitted = split.split == Split.TRAIN
+    assert split.time[fitted].max() < split.time[~fitted].min()
+    assert set(split.likes(Split.TEST).item) - set(split.item[fitted])
+
+
+def test_a_bad_row_deep_in_the_log_is_named(local_ray, tmp_path):
+    long = pd.concat([INTERACTIONS] * 3, ignore_index=True)
+    long.loc[6000, "user_id"] = None
+    with pytest.raises(InputError, match=r"^the interactions DataFrame, row 6001: user_id is empty$"):
+        prepared(long, tmp_path)
+
+
+def test_too_little_data_is_explained(local_ray, tmp_path):
+    log, _ = prepared(INTERACTIONS[:5], tmp_path)
+    with pytest.raises(InputError, match="too little data"):
+        plan_holdout(log, TEXTS, SETTINGS)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import normalize
+
+from raysys.search import quantised
+from raysys.search.exact import exact_search
+from raysys.search.merge import IncompleteError, Partial, merge, share
+from raysys.search.quantised import QuantisedIndex
+
+
+def partials(queries, vectors, bias, k, shards):
+    for rows in (share(len(vectors), index, shards) for index in range(shards)):
+        hits = exact_search(queries, vectors[rows.start : rows.stop], bias[rows.start : rows.stop], k)
+        yield Partial(rows, hits.rows.numpy() + rows.start, hits.logits.numpy(), hits.log_sum.numpy())
+
+
+@given(st.integers(1, 300), st.integers(1, 5), st.integers(1, 40))
+def test_merged_shards_equal_a_softmax_over_all_users(users, shards, k):
+    torch.manual_seed(users)
+    queries, vectors, bias = torch.randn(3, 8), torch.randn(users, 8), torch.randn(users)
+    found = merge(list(partials(queries, vectors, bias, k, shards))[::-1], users, k)
+    expected = (queries.double() @ vectors.double().T + bias).softmax(1).topk(min(k, users))
+    np.testing.assert_array_equal(found.ids, expected.indices)
+    np.testing.assert_allclose(found.probabilities, expected.values, rtol=1e-4)
+
+
+@pytest.mark.parametrize("answered", [[0, 1], [1, 2], [0, 2], [0, 0, 1, 2], []])
+def test_merge_refuses_missing_or_repeated_shards(answered):
+    answers = list(partials(torch.randn(1, 4), torch.randn(9, 4), torch.zeros(9), 2, 3))
+    with pytest.raises(IncompleteError):
+        merge([answers[index] for index in answered], 9, 2)
+
+
+def clustered(users, width):
+    torch.manual_seed(0)
+    centres = torch.randn(30, width)
+    return normalize(centres[torch.randint(30, (users,))] + torch.randn(users, width)), torch.randn(users) / 2
+
+
+@pytest.mark.parametrize(("queries", "k", "width"), [(1, 20, 64), (70, 20, 50), (5, 1, 64), (3, 100, 128)])
+def test_the_scan_alone_finds_the_exact_lists(monkeypatch, queries, k, width):
+    vectors, bias = clustered(70_001, width)
+    items = 12 * normalize(vectors[-queries:] + 0.1 * torch.randn(queries, width))
+    expected = exact_search(items, vectors, bias, k)
+    monkeypatch.delattr(quantised, "exact_search")
+    found = QuantisedIndex(vectors, bias).search(items, k)
+    assert torch.equal(found.rows, expected.rows)
+    torch.testing.assert_close(found.logits, expected.logits)
+    assert (found.log_sum - expected.log_sum).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("case", ["huge queries", "zero query", "an outlier", "huge bias", "near ties", "offset"])
+def test_awkward_vectors_still_give_exact_lists(case):
+    vectors, bias = clustered(40_000, 32)
+    items = 12 * vectors[:4].clone()
+    if case == "huge queries":
+        items[1:3] *= 100
+    elif case == "zero query":
+        items[0] = 0
+    elif case == "an outlier":
+        vectors[7] *= 300
+    elif case == "huge bias":
+        bias[::2] -= 1000
+    elif case == "near ties":
+        vectors, bias = vectors[torch.randint(3, (40_000,))] + 1e-3 * torch.randn(40_000, 32), 0 * bias
+    else:
+        vectors += 5
+    found, expected = QuantisedIndex(vectors, bias).search(items, 10), exact_search(items, vectors, bias, 10)
+    torch.testing.assert_close(found.logits, expected.logits, rtol=1e-5, atol=1e-4)
+    assert (found.log_sum - expected.log_sum).abs().max() < 0.02

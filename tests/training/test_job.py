@@ -1,0 +1,117 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import raysys
+from raysys.errors import InputError
+from raysys.store.folder import publish
+
+USERS = ["music-fan-2", "pets-fan-6", "camping-fan-8"]
+
+
+def test_validation_picks_the_epoch_and_workers_split_the_users(model):
+    outcome = model.manifest.outcome
+    losses = [epoch.validation_loss for epoch in outcome.epochs]
+    assert outcome.best_epoch == 1 + np.argmin(losses)
+    assert {epoch.items for epoch in outcome.epochs} == {(~model.catalogue.cold).sum()}
+    assert [worker.users for worker in outcome.workers] == [150, 151]
+    assert [path.name for path in model.folder.parent.iterdir()] == ["model"]
+
+
+def test_test_rows_change_nothing(model, shop, small, tmp_path):
+    interactions, items = shop
+    blind = interactions[~interactions["split"].str.endswith("test")]
+    again = raysys.train(blind, items, tmp_path / "model", settings=small | {"train.workers": 2}, quiet=True)
+    for name in model.manifest.files:
+        assert (again.folder / name).read_bytes() == (model.folder / name).read_bytes(), name
+
+
+def test_without_a_split_every_row_is_learned_and_none_is_scored(local_ray, shop, small, tmp_path):
+    interactions, items = shop[0].drop(columns="split"), shop[1]
+    disliked = pd.DataFrame({"user_id": "music-fan-2", "item_id": ["disliked"], "rating": 2})
+    log = pd.concat([interactions.assign(rating=5), disliked])
+    items = pd.concat([items, pd.DataFrame({"item_id": ["disliked", "blank"], "title": ["Vintage guitar", None]})])
+    items.loc[items["item_id"] == "pets-item-6", "title"] = None
+    trained = raysys.train(log, items, tmp_path / "model", settings=small | {"data.split": "time"}, quiet=True)
+
+    assert trained.catalogue.tensors["likes"].sum() == len(interactions)
+    listed = set(trained.recommend(["music-fan-2"], k=1000)["item_id"])
+    assert listed == set(shop[1]["item_id"]) - set(interactions.query("user_id == 'music-fan-2'")["item_id"])
+    results = trained.evaluate(log)
+    assert (results["source"], results["split"]) == ("saved", "time")
+    assert "before the final fit" in results["notes"][0]
+    cold = results["tasks"]["cold"]["systems"]
+    assert cold["model"]["ndcg"]["mean"] > cold["random"]["ndcg"]["high"]
+
+
+def test_the_paper_preset_on_a_causal_model(local_ray, shop, tiny, tmp_path):
+    values = {
+        "encoder.model": tiny["llama"],
+        "vocabulary": {"width": 16, "teacher": {"steps": 60}},
+        "backbone": {"kind": "ngcf", "width": 16, "steps": 60},
+        "train": {
+            "workers": 2,
+            "zero_stage": 3,
+            "precision": "bfloat16",
+            "epochs": 6,
+            "batch_size": 16,
+            "learning_rate": 5e-3,
+        },
+        "train.device": "cpu",
+        "cold.sampling": "sample",
+    }
+    trained = raysys.train(*shop, tmp_path / "model", config="paper", settings=values, quiet=True)
+    cold = trained.evaluate(shop[0], k=5)["tasks"]["cold"]["systems"]
+    assert cold["model"]["recall"]["low"] > cold["random"]["recall"]["high"]
+
+    top = trained.recommend(USERS[:1], k=1).iloc[0]
+    user = trained.shard.look_up(USERS[:1], len(trained.catalogue)).embeddings[0]
+    item = trained.catalogue.tensors["embeddings"][trained.catalogue.rows([top["item_id"]])[0]]
+    assert top["score"] == pytest.approx(float(item @ torch.tensor(user)), rel=1e-4)
+
+
+IMPLICIT = """
+import sys, implicit, pandas as pd, scipy.sparse
+log = pd.read_parquet(sys.argv[1] + "/log.parquet")
+(user, users), (item, items) = pd.factorize(log.user_id), pd.factorize(log.item_id)
+model = implicit.als.AlternatingLeastSquares(factors=12, regularization=5, alpha=5, random_state=0, num_threads=1)
+model.fit(scipy.sparse.csr_matrix(([1.0] * len(log), (user, item))), show_progress=False)
+pd.DataFrame({"user_id": users, "embedding": list(model.user_factors)}).to_parquet(sys.argv[1] + "/users.parquet")
+pd.DataFrame({"item_id": items, "embedding": list(model.item_factors)}).to_parquet(sys.argv[1] + "/items.parquet")
+"""
+
+
+def test_new_items_come_back_in_the_space_of_implicits_factors(local_ray, shop, small, tmp_path):
+    interactions, items = shop
+    interactions.query("split == 'train' and user_id != 'pets-fan-6'").to_parquet(tmp_path / "log.parquet")
+    subprocess.run([sys.executable, "-c", IMPLICIT, tmp_path], check=True, capture_output=True)
+    theirs = {"user_embeddings": tmp_path / "users.parquet", "item_embeddings": tmp_path / "items.parquet"}
+    trained = raysys.train(interactions, items, tmp_path / "model", settings=small, quiet=True, **theirs)
+
+    users, warm = (pd.read_parquet(path) for path in theirs.values())
+    factors = np.stack(warm["embedding"])
+    kept = trained.catalogue.tensors["embeddings"][trained.catalogue.rows(warm["item_id"].tolist())]
+    np.testing.assert_array_equal(kept, factors)
+
+    new = trained.embed(items[~items["item_id"].isin(warm["item_id"])])
+    embeddings = np.stack(new["embedding"])
+    keenest = users["user_id"][(embeddings @ np.stack(users["embedding"]).T).argmax(1)]
+    assert (keenest.str.split("-").str[0].to_numpy() == new["item_id"].str.split("-").str[0].to_numpy()).mean() > 0.7
+    assert 0.4 < np.linalg.norm(embeddings, axis=1).mean() / np.linalg.norm(factors, axis=1).mean() < 1.5
+    assert trained.recommend(["pets-fan-6"], k=5)["item_id"].str.startswith("pets").mean() >= 0.6
+
+
+def test_only_a_model_is_replaced_and_the_users_own_files_stay(shop, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="not a model folder"):
+        raysys.train(*shop, tmp_path / "out")
+    (tmp_path / "draft").mkdir()
+    (tmp_path / "out" / "catalogue.safetensors").write_text("old")
+    (tmp_path / "draft" / "catalogue.safetensors").write_text("new")
+    publish(tmp_path / "draft", tmp_path / "out")
+    assert sorted(path.read_text() for path in tmp_path.rglob("*.*")) == ["mine", "new"]
