@@ -43,14 +43,14 @@ def main(model: Path, data: Path, without: list[str] = list(SIGNALS)) -> None:  
     examples = make_examples(ranker, users, fit, catalogue.cold & (fit.sum(0) > 0), seed=0)
     liked, allowed = torch.from_numpy(held.toarray() > 0), ranker.allowed(users) & torch.from_numpy(fit.toarray() == 0)
 
-    print("| Without | Cold | Warm |\n|---|---|---|")
+    print("| Without | Cold | Warm | All |\n|---|---|---|---|")
     for names in ["nothing", *without]:
         kept = torch.tensor([name not in names.split("+") for name in SIGNALS])[:, None, None]
         blend = fit_blend([slate._replace(signals=slate.signals * kept) for slate in examples], PRIOR, seed=0)
         trial = Ranker(catalogue, blend, ranker.fold_in)
         scores = torch.cat([trial.scores(users.take(batch)) for batch in trial.batches(users)])
         cells = []
-        for kind in (torch.from_numpy(catalogue.cold), torch.from_numpy(~catalogue.cold)):
+        for kind in (torch.from_numpy(catalogue.cold), torch.from_numpy(~catalogue.cold), ranker.available):
             wanted = (liked & kind).sum(1).numpy()
             metrics = list_metrics(hits_of(scores, allowed & kind, liked, K)[wanted > 0], wanted[wanted > 0], K)
             cells.append(f"{metrics['recall'].mean():.4f} / {metrics['ndcg'].mean():.4f}")

@@ -98,11 +98,11 @@ class BackboneSettings(Section):
     confidence: float = Field(40.0, gt=0, description="ALS: extra weight of an interaction.")
     ridge: float = Field(100.0, gt=0, description="ALS: regularisation.")
     orientation: Literal["user", "item"] = Field("user", description="BPR: whose positives face negatives (Eq. 9).")
-    layers: int = Field(3, ge=1, description="BPR: graph convolutions of NGCF and LightGCN.")
-    steps: int = Field(300, ge=1, description="BPR: optimiser steps.")
+    steps: int = Field(800, ge=1, description="BPR: optimiser steps.")
     batch_size: int = Field(32768, ge=1, description="BPR: pairs a step.")
-    learning_rate: float = Field(0.02, gt=0, description="BPR: Adam's peak rate.")
-    decay: float = Field(1e-3, ge=0, description="BPR: L2 penalty on the embeddings of a batch.")
+    layers: int | None = Field(None, ge=1, description="BPR: graph convolutions; 1 for NGCF and 3 for LightGCN.")
+    learning_rate: float | None = Field(None, gt=0, description="BPR: Adam's peak rate; by default, as suits the kind.")
+    decay: float | None = Field(None, ge=0, description="BPR: L2 penalty on a batch's embeddings; as suits the kind.")
 
 
 class VocabularySettings(Section):

@@ -73,13 +73,14 @@ def ray_session() -> Iterator[None]:
 
 def _start_embedded(stack: ExitStack) -> None:
     import ray
-    from ray._private import ray_constants
+    from ray._private import ray_constants, worker
     from ray._raylet import AuthenticationTokenLoader
 
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raysys-")))
-    # The variable of the same meaning comes too late if the caller has already imported Ray.
-    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    # The first repeats a variable of LOOPBACK, which Ray reads only on import. The second silences the raylet's notices.
+    for module, switch in ((ray_constants, "ENABLE_RAY_CLUSTER"), (worker, "_worker_logs_enabled")):
+        stack.callback(setattr, module, switch, getattr(module, switch))
+        setattr(module, switch, False)
     # A few of Ray's ports listen on every interface whatever the address, so the cluster gets a token of its own.
     stack.callback(AuthenticationTokenLoader.instance().reset_cache)
     stack.enter_context(environment({**LOOPBACK, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))

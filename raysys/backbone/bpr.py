@@ -13,6 +13,10 @@ from raysys.backbone.matrices import Embeddings
 from raysys.config import BackboneSettings
 from raysys.group import Group
 
+# Averaging over the graph regularises LightGCN, and slows it; the others need a penalty instead.
+RATES = {"mf": 0.02, "ngcf": 0.05, "lightgcn": 0.05}
+DECAYS = {"mf": 3e-3, "ngcf": 1e-2, "lightgcn": 2e-4}
+
 
 def bpr_loss(anchor: Tensor, liked: Tensor, other: Tensor) -> Tensor:
     """Eq. 9 for each row of three [pairs, d] tensors. The anchor is the item, or the user in the usual BPR."""
@@ -29,6 +33,8 @@ def fit_bpr(
 ) -> Embeddings:
     """`likes` [this worker's users, items]. Negative users are the worker's own, which are a fair sample of all."""
     model = GraphModel(likes, settings, group, seed, device)
+    rate = settings.learning_rate or RATES[settings.kind]
+    decay = DECAYS[settings.kind] if settings.decay is None else settings.decay
     optimiser = torch.optim.Adam(model.parameters(), fused=True)
     random = np.random.default_rng([seed, group.rank])
     pairs = likes.tocoo()
@@ -55,11 +61,11 @@ def fit_bpr(
         squares = [table.square().sum(1) for table in (model.users, model.items)]
         penalty = sum(squares[side][index].sum() for index, side in zip(indices, sides, strict=True))
         optimiser.zero_grad()
-        ((bpr_loss(*triple) @ weight + settings.decay / 2 * penalty) / batch).backward()
+        ((bpr_loss(*triple) @ weight + decay / 2 * penalty) / batch).backward()
         for parameter in model.parameters():
             if parameter is not model.users and parameter.grad is not None:
                 parameter.grad = group.sum(parameter.grad)
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, 2 - 2 * step / settings.steps)
+        optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * step / settings.steps)
         optimiser.step()
         advance((step + 1) / settings.steps)
     with torch.no_grad():

@@ -12,6 +12,7 @@ from raysys.backbone.matrices import Embeddings, to_torch
 from raysys.config import BackboneSettings
 from raysys.group import Group
 
+LAYERS = {"ngcf": 1, "lightgcn": 3}
 NGCF_DROPOUT = 0.1
 
 
@@ -36,7 +37,7 @@ class GraphModel(nn.Module):
     ) -> None:
         super().__init__()
         self.kind, self.group, self.width = settings.kind, group, settings.width
-        self.layers = 0 if settings.kind == "mf" else settings.layers
+        self.layers = 0 if self.kind == "mf" else settings.layers or LAYERS[self.kind]
         # NGCF concatenates its layers, so each gets a part of the width.
         width = -(-settings.width // (self.layers + 1)) if self.kind == "ngcf" else settings.width
         torch.manual_seed(seed)

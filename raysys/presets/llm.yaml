@@ -3,6 +3,6 @@ encoder:
   model: HuggingFaceTB/SmolLM2-135M
   lora: {rank: 16, alpha: 32}
 train:
-  epochs: 3
+  epochs: 2
   batch_size: 64
   learning_rate: 5.0e-4

@@ -11,7 +11,7 @@ CHUNK = 1 << 15  # pairs whose hidden layer fits in the cache
 STEPS = 600
 USERS_A_STEP = 256
 RATE = 0.04
-PULL = 2.0  # towards the prior, worth about this many users
+PULL = 8.0  # the precision of a Gaussian prior on the weights; it fades as users are added
 
 
 class Examples(NamedTuple):
