@@ -30,6 +30,7 @@ def train(
     items: Source,
     out: str | Path,
     *,
+    users: Source | None = None,
     config: str | Path | Settings | None = None,
     settings: Mapping[str, Any] | None = None,
     text_columns: Sequence[str] | None = None,
@@ -47,7 +48,9 @@ def train(
         chosen = chosen.with_values({"data.text_columns": list(text_columns)})
     from raysys.training.job import run_training
 
-    run_training(interactions, items, Path(out), chosen, (user_embeddings, item_embeddings), resume, messages(quiet))
+    run_training(
+        interactions, items, users, Path(out), chosen, (user_embeddings, item_embeddings), resume, messages(quiet)
+    )
     return load(out)
 
 
@@ -62,31 +65,45 @@ def load(model: str | Path, read: ReadSettings | None = None) -> Model:
 
 
 def evaluate(
-    model: str | Path,
+    model: str | Path | None = None,
     interactions: Source | None = None,
     *,
     out: str | Path | None = None,
-    k: int = 20,
-    split: str | None = None,
+    k: int | None = None,
+    users: Source | None = None,
+    history: Source | None = None,
+    truth: Source | None = None,
+    recommendations: Source | None = None,
     items: Source | None = None,
+    split: str | None = None,
     read: ReadSettings | None = None,
 ) -> dict[str, Any]:
-    """Score a model on held-out interactions, and write metrics.json and report.html to `out`.
+    """Score a model, or any system's `recommendations`, and write metrics.json and report.html to `out`.
 
     With `split` (`time` or `random`), the model's settings are trained anew on that split of `interactions`.
     """
-    check_k(k)
+    check_k(1 if k is None else k)
+    if model is None or recommendations is not None:
+        if model is not None or recommendations is None or truth is None or items is None:
+            raise InputError("pass either --model, or --recommendations with --truth and --items")
+        from raysys.evaluation.external import evaluate_lists
+        from raysys.evaluation.report import write_report
+
+        results, per_user = evaluate_lists(recommendations, truth, items, interactions, k or 10, read or ReadSettings())
+        if out is not None:
+            write_report(results, per_user, Path(out))
+        return results
     loaded = load(model, read)
     if split is None:
-        return loaded.evaluate(interactions, k, out)
-    if split not in ("time", "random") or interactions is None or items is None or k != 20:
+        return loaded.evaluate(interactions, k, out, users=users, history=history, truth=truth)
+    if split not in ("time", "random") or interactions is None or items is None or k not in (None, 20):
         raise InputError("--split is time or random, needs --interactions and --items, and scores the top 20")
     if loaded.manifest.imported_backbone:
         raise InputError("--split cannot refit imported embeddings; train with them and --set data.split=time")
     values = {"data.split": split, "data.refit": False, "read": read.model_dump(exclude_defaults=True) if read else {}}
     # Beside the model, since a cluster's workers need storage that they share.
     with tempfile.TemporaryDirectory(dir=loaded.folder.parent, prefix=".raysys-") as scratch:
-        trial = train(interactions, items, Path(scratch, "model"), config=loaded.settings, settings=values)
+        trial = train(interactions, items, Path(scratch, "model"), users=users, config=loaded.settings, settings=values)
         return trial.evaluate(None, k, out)
 
 

@@ -67,7 +67,10 @@ def train(
     interactions: Annotated[str, typer.Option(help="Table of user_id and item_id.")],
     items: Items,
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
-    config: Annotated[str | None, typer.Option(help="A YAML file, or a preset: default, fast, llm, paper.")] = None,
+    users: Annotated[str | None, typer.Option(help="Table of user_id and profile columns.")] = None,
+    config: Annotated[
+        str | None, typer.Option(help="A YAML file, or a preset: default, fast, llm, paper, rerank.")
+    ] = None,
     values: Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE for any setting. Repeatable.")] = None,
     text_columns: Annotated[str | None, typer.Option(help="Item columns to read, separated by commas.")] = None,
     user_embeddings: Annotated[str | None, typer.Option(help="Your recommender's user_id and embedding.")] = None,
@@ -82,6 +85,7 @@ def train(
         interactions,
         items,
         out,
+        users=users,
         config=config,
         settings=_read_values(columns, headers, encoding) | parse_values(values or []),
         text_columns=_listed(text_columns) if text_columns else None,
@@ -122,12 +126,13 @@ def embed(
 @app.command()
 def recommend(
     model: ModelFolder,
-    users: Annotated[str, typer.Option(help="Table of user_id.")],
+    users: Annotated[str, typer.Option(help="Table of user_id, and any profiles.")],
     out: OutTable,
     k: K = 20,
     history: Annotated[str | None, typer.Option(help="Further interactions, of known or unknown users.")] = None,
     items: Annotated[str | None, typer.Option(help="New items to rank with the others.")] = None,
     among: Annotated[str | None, typer.Option(help="Rank only this table's item_ids.")] = None,
+    spread: Annotated[float | None, typer.Option(help="Trade accuracy for exposure; try 0.2 to 1.")] = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
@@ -135,24 +140,40 @@ def recommend(
     """Write each user's best items, warm and cold together."""
     check_k(k)
     loaded = api.load(model, _read(columns, headers, encoding))
-    _write(loaded.stream_recommend(users, k, history=history, items=items, among=among), out)
+    _write(loaded.stream_recommend(users, k, history=history, items=items, among=among, spread=spread), out)
 
 
 @app.command()
 def evaluate(
-    model: ModelFolder,
     out: Annotated[Path, typer.Option(help="The folder for metrics.json and report.html.")],
+    model: Annotated[Path | None, typer.Option(help="A model folder.")] = None,
     interactions: Annotated[str | None, typer.Option(help="Table with test rows, or with unseen likes.")] = None,
-    k: K = 20,
+    users: Annotated[str | None, typer.Option(help="New users' profiles.")] = None,
+    history: Annotated[str | None, typer.Option(help="New users' first likes.")] = None,
+    truth: Annotated[str | None, typer.Option(help="The likes that came next.")] = None,
+    recommendations: Annotated[str | None, typer.Option(help="Any system's lists, in place of --model.")] = None,
+    items: Annotated[str | None, typer.Option(help="The items table, for --recommendations and --split.")] = None,
+    k: Annotated[int | None, typer.Option("--k", help="Length of each list; 20 for known users, otherwise 10.")] = None,
     split: Annotated[str | None, typer.Option(help="time or random: train anew on that split, and score it.")] = None,
-    items: Annotated[str | None, typer.Option(help="The items table, for --split.")] = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
 ) -> None:
-    """Score a model on held-out interactions, beside baselines."""
+    """Score a model or any system's lists beside baselines, and say why they fail."""
     read = _read(columns, headers, encoding)
-    results = api.evaluate(model, interactions, out=out, k=k, split=split, items=items, read=read)
+    results = api.evaluate(
+        model,
+        interactions,
+        out=out,
+        k=k,
+        users=users,
+        history=history,
+        truth=truth,
+        recommendations=recommendations,
+        split=split,
+        items=items,
+        read=read,
+    )
     from raysys.evaluation.report import headline
 
     print(headline(results))

@@ -7,14 +7,36 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from raysys.errors import InputError, describe
 
 PRESETS = files("raysys") / "presets"
 
-Role = Literal["user_id", "item_id", "rating", "weight", "type", "timestamp", "split", "embedding"]
-TableName = Literal["interactions", "items", "users", "history", "among", "user-embeddings", "item-embeddings"]
+Role = Literal["user_id", "item_id", "rating", "weight", "type", "timestamp", "split", "embedding", "rank", "score"]
+TableName = Literal[
+    "interactions",
+    "items",
+    "users",
+    "history",
+    "among",
+    "truth",
+    "recommendations",
+    "user-embeddings",
+    "item-embeddings",
+]
+
+ITEM_ENCODER = "sentence-transformers/all-mpnet-base-v2"
+PROFILE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 TYPE_WEIGHTS = {
     **dict.fromkeys(["dislike", "thumbsdown", "hide", "skip", "return", "refund"], -1.0),
@@ -60,6 +82,7 @@ class ReadSettings(Section):
 
 class DataSettings(Section):
     text_columns: list[str] | None = Field(None, min_length=1, description="Item columns to read; those with words.")
+    profile_columns: list[str] | None = Field(None, min_length=1, description="User columns to read; all but ids.")
     min_rating: float | None = Field(None, description="Lowest rating that is a like; chosen from the scale.")
     types: dict[str, float] = Field({}, description="Weights of event types, added to the built-in ones.")
     split: Literal["auto", "random", "time"] = Field(
@@ -76,9 +99,7 @@ class LoraSettings(Section):
 
 
 class EncoderSettings(Section):
-    model: str = Field(
-        "sentence-transformers/all-mpnet-base-v2", description="A sentence encoder or causal LLM: hub name or folder."
-    )
+    model: str = Field(ITEM_ENCODER, description="A sentence encoder or causal LLM: hub name or folder.")
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
     max_tokens: int = Field(128, ge=4, description="Tokens of item text that are read.")
     mean_of_text: bool = Field(True, description="Causal LLMs: add the text's mean state to the last token's.")
@@ -155,6 +176,33 @@ class ColdSettings(Section):
 
 class RankingSettings(Section):
     blend: bool = Field(True, description="Blend several signals; false ranks by the backbone alone.")
+    spread: float = Field(
+        0.0, ge=0, le=10, description="Trades accuracy for exposure: this times log likes is taken off."
+    )
+
+
+class ProfileSettings(Section):
+    model: str | None = Field(
+        None, description="Reads free-text profiles; MiniLM beside the default encoder, and otherwise `encoder.model`."
+    )
+    revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
+
+
+class RerankSettings(Section):
+    enabled: bool = Field(False, description="Rerank each newcomer's best candidates with a cross-encoder.")
+    model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", description="The cross-encoder: hub name or folder.")
+    revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
+    max_tokens: int = Field(64, ge=8, description="Tokens of a user and an item together.")
+    steps: int = Field(400, ge=0, description="Fine-tuning steps of 32 pairs; 0 keeps it as pretrained.")
+    lora: LoraSettings = Field(
+        LoraSettings(rank=16), description="Its adapters. It has the settings of `encoder.lora`."
+    )
+    pools: list[PositiveInt] = Field([10, 20, 40], min_length=1, description="Pool sizes that validation chooses from.")
+    users: int = Field(1500, ge=1, description="Replayed users that calibrate it and choose the pool.")
+
+    def depth(self, k: int) -> int:
+        """How long a list must be before reranking, to give k after it."""
+        return k + max(self.pools) if self.enabled else k
 
 
 class Settings(Section):
@@ -168,11 +216,22 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     cold: ColdSettings = ColdSettings()
     ranking: RankingSettings = RankingSettings()
+    profiles: ProfileSettings = ProfileSettings()
+    rerank: RerankSettings = RerankSettings()
+
+    @property
+    def profile_encoder(self) -> EncoderSettings:
+        """A profile is encoded while its user waits, which takes the default item encoder too long."""
+        model = self.profiles.model or (PROFILE_ENCODER if self.encoder.model == ITEM_ENCODER else self.encoder.model)
+        revision = self.encoder.revision if model == self.encoder.model else self.profiles.revision
+        return self.encoder.model_copy(update={"model": model, "revision": revision, "lora": LoraSettings()})
 
     @model_validator(mode="after")
-    def _guiding_shares_the_teachers_space(self) -> Self:
+    def _consistent(self) -> Self:
         if self.vocabulary.guiding and self.vocabulary.init == "text":
             raise ValueError("vocabulary.guiding needs vocabulary.init=collaborative or random")
+        if self.rerank.steps and not self.rerank.lora.rank:
+            raise ValueError("rerank.steps needs rerank.lora.rank of at least 1")
         return self
 
     def with_values(self, values: Mapping[str, Any]) -> "Settings":

@@ -1,5 +1,6 @@
 """Collectives between the workers that each own a range of user rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -53,6 +54,12 @@ class Group:
     def stack(self, tensor: Tensor) -> Tensor:
         """Every worker's tensor, along a new first dimension."""
         return self.gather(tensor[None], self.size)
+
+    def sum_gradients(self, parameters: Iterable[torch.nn.Parameter]) -> None:
+        """For parameters of which every worker has a copy."""
+        for parameter in parameters:
+            if parameter.grad is not None:
+                parameter.grad = self.sum(parameter.grad)
 
     def everyone(self, value: T) -> list[T]:
         """Every worker's value of any picklable type."""

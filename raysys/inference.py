@@ -9,31 +9,28 @@ import numpy as np
 import pandas as pd
 
 from raysys.config import ReadSettings, TableName
-from raysys.data.columns import EMBEDDING, ITEM, RATING, TEXT, USER, WEIGHT
-from raysys.data.interactions import (
-    distinct_pairs,
-    interactions_table,
-    lowest_like,
-    no_interactions,
-    parse,
-    signed_weights,
-)
+from raysys.data.columns import EMBEDDING, ITEM, RANK, SCORE, TEXT, TIME, USER, WEIGHT
+from raysys.data.interactions import distinct_pairs, held_out_likes, read_interactions
 from raysys.data.items import ItemTexts, items_table, stream_texts
 from raysys.data.pairs import damp
+from raysys.data.profiles import read_profiles, users_table
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError, check_k
-from raysys.evaluation.report import write_report
-from raysys.evaluation.run import evaluate_model
 from raysys.hardware import default_device, serving_dtype
+from raysys.newcomers.ranker import Fitted, NewcomerRanker
 from raysys.ranking.catalogue import Catalogue
+from raysys.ranking.listing import Listing, Visitor
 from raysys.ranking.placement import Placer
 from raysys.ranking.ranker import Ranker, load_blend
+from raysys.ranking.recommender import Recommender
 from raysys.search.merge import Audiences, merge, without
 from raysys.search.shard import UserShard
 from raysys.store import folder as files
 
 if TYPE_CHECKING:
+    from raysys.model.encoder import Encoder
     from raysys.model.network import Encoded, TrainedNetwork
+    from raysys.newcomers.reranker import Reranker
 
 Listed = Source | Sequence[str]  # a table, or just its one column
 
@@ -83,6 +80,29 @@ class Model:
     def ranker(self) -> Ranker:
         return Ranker(self.catalogue, load_blend(self._unchanged_folder()), self.placer.user_fold_in)
 
+    @cached_property
+    def profile_encoder(self) -> "Encoder":
+        from raysys.model.encoder import load_encoder
+
+        return load_encoder(self.settings.profile_encoder)
+
+    @cached_property
+    def recommender(self) -> Recommender:
+        return Recommender(self.ranker, self._newcomers)
+
+    def _newcomers(self, ranker: Ranker) -> NewcomerRanker:
+        return NewcomerRanker(
+            ranker, Fitted.load(self._unchanged_folder()), lambda texts: self.profile_encoder.encode(texts)
+        )
+
+    @cached_property
+    def reranker(self) -> "Reranker | None":
+        if not self.settings.rerank.enabled:
+            return None
+        from raysys.newcomers.reranker import Reranker
+
+        return Reranker(self.settings.rerank, self._unchanged_folder() / files.RERANKER)
+
     def audience(self, items: Listed, k: int = 20, exclude: Sequence[str] = ()) -> pd.DataFrame:
         """Each item's k likeliest users: item_id, rank, user_id and score, which is p(user | item).
 
@@ -102,20 +122,40 @@ class Model:
         history: Source | None = None,
         items: Source | None = None,
         among: Listed | None = None,
+        spread: float | None = None,
     ) -> pd.DataFrame:
-        """Each user's k best items that they have not met: user_id, rank, item_id and score.
+        """Each user's k best items that they have not met: user_id, rank, item_id, score and the evidence used.
 
-        `history` adds interactions, of known or unknown users. `items` adds new items. `among` admits only its items.
+        `users` may have a `profile` column, or training's attribute columns. `history` adds interactions, of known or
+        unknown users. `items` adds new items. `among` admits only its items. `spread` overrides `ranking.spread`.
         """
-        return pd.concat(self.stream_recommend(users, k, history=history, items=items, among=among), ignore_index=True)
+        frames = list(self.stream_recommend(users, k, history=history, items=items, among=among, spread=spread))
+        return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
     def evaluate(
-        self, interactions: Source | None = None, k: int = 20, out: str | Path | None = None
+        self,
+        interactions: Source | None = None,
+        k: int | None = None,
+        out: str | Path | None = None,
+        *,
+        users: Source | None = None,
+        history: Source | None = None,
+        truth: Source | None = None,
     ) -> dict[str, Any]:
-        """Recall and NDCG on the table's test rows, or on all its unseen likes if it has no split, beside baselines."""
-        check_k(k)
-        rows = None if interactions is None else self._interactions(interactions, "interactions")
-        results, per_user = evaluate_model(self, rows, k)
+        """Score known users on the unseen likes of `interactions`, and new users on `truth`, beside baselines."""
+        from raysys.evaluation.report import write_report
+        from raysys.evaluation.run import NewUsers, evaluate_model
+
+        check_k(1 if k is None else k)
+        if truth is None and (users is not None or history is not None):
+            raise InputError("--users and --history need --truth, the likes that came next")
+        likes = None if interactions is None else held_out_likes(self._interactions(interactions, "interactions"))
+        new_users = None
+        if truth is not None:
+            coming = held_out_likes(self._interactions(truth, "truth"))
+            profiles = dict.fromkeys(coming[USER], "") | ({} if users is None else self._profiles(users))
+            new_users = NewUsers(self._visitors(profiles, history), coming)
+        results, per_user = evaluate_model(self, likes, new_users, k)
         if out is not None:
             write_report(results, per_user, Path(out))
         return results
@@ -141,35 +181,37 @@ class Model:
         history: Source | None = None,
         items: Source | None = None,
         among: Listed | None = None,
+        spread: float | None = None,
     ) -> Iterator[pd.DataFrame]:
         check_k(k)
-        wanted = self._ids(users, "users")
-        admitted_ids = None if among is None else self._ids(among, "among")
-        rows = None if history is None else distinct_pairs(self._interactions(history, "history"))
-        ranker = self.ranker if items is None else self._ranker_with(items)
-        admitted = ranker.mask(admitted_ids, [])
+        spread = self.settings.ranking.spread if spread is None else spread
+        if not 0 <= spread <= 10:
+            raise InputError(f"spread must be from 0 to 10, got {spread}")
+        visitors = self._visitors(self._profiles(users), history)
+        admitted_ids = None if among is None else self._among(among)
+        recommender = self.recommender if items is None else self._recommender_with(items)
+        admitted = recommender.ranker.mask(admitted_ids, [])
         if admitted_ids and not admitted.any():
             raise InputError("none of the items in --among is in the catalogue; new items need --items")
-        if rows is not None:
-            place = pd.Index(wanted).get_indexer(rows[USER])
-            rows = rows[place >= 0]
-            extra = ranker.history_matrix(
-                place[place >= 0], rows[ITEM].tolist(), damp(rows[WEIGHT].to_numpy()), len(wanted)
+        wanted, step = list(visitors), min(1024, max(1, ROWS_AT_ONCE // min(k, len(admitted))))
+        for ids in (wanted[start : start + step] for start in range(0, len(wanted), step)):
+            fitted = self.shard.look_up(list(ids), len(admitted))
+            depth = self.settings.rerank.depth(k)
+            lists: Iterable[Listing] = recommender.recommend(
+                fitted, [visitors[it] for it in ids], depth, admitted, spread
             )
-        step = min(1024, max(1, ROWS_AT_ONCE // min(k, len(admitted))))
-        for start in range(0, len(wanted), step):
-            ids = wanted[start : start + step]
-            state = self.shard.look_up(list(ids), len(ranker.catalogue))
-            if rows is not None:
-                state = ranker.with_history(state, extra[start : start + step])
-            yield _ranked(USER, ids, ITEM, ranker.recommend(state, k, admitted))
+            lists = [self.reranker.rerank(it, k) if self.reranker else it for it in lists]
+            evidence = ["+".join(it.evidence) for it in lists]
+            yield _ranked(USER, ids, ITEM, ((it.ids, it.scores) for it in lists), evidence=evidence)
 
-    def _ranker_with(self, items: Source) -> Ranker:
+    def _recommender_with(self, items: Source) -> Recommender:
         table = items_table(items, self.read)
         batches = stream_texts(table, self.settings.data.text_columns or [], ITEMS_AT_ONCE, self.catalogue.is_news)
         placed = [self.placer.place(*batch, *encoded, found) for batch, encoded, found in self._simulated(batches)]
-        return (
-            Ranker(self.catalogue.extended(placed), self.ranker.blend, self.ranker.fold_in) if placed else self.ranker
+        if not placed:
+            return self.recommender
+        return Recommender(
+            Ranker(self.catalogue.extended(placed), self.ranker.blend, self.ranker.fold_in), self._newcomers
         )
 
     def _simulated(self, batches: Iterable[ItemTexts]) -> Iterator[tuple[ItemTexts, "Encoded", Audiences]]:
@@ -189,30 +231,49 @@ class Model:
         source = items if isinstance(items, Source) else pd.DataFrame({ITEM: range(len(items)), TEXT: list(items)})
         return stream_texts(items_table(source, self.read), self.settings.data.text_columns or [], ITEMS_AT_ONCE)
 
-    def _ids(self, listed: Listed, name: TableName) -> list[str]:
-        """The distinct ids of a table of users or items, in its order."""
-        role = USER if name == "users" else ITEM
-        source = listed if isinstance(listed, Source) else pd.DataFrame({role: list(listed)}, dtype=object)
-        return Table(source, name, [role], options=self.read).frame()[role].unique().tolist()
+    def _among(self, items: Listed) -> list[str]:
+        return Table(_as_table(items, ITEM), "among", [ITEM], options=self.read).frame()[ITEM].unique().tolist()
+
+    def _profiles(self, users: Listed) -> dict[str, str]:
+        return read_profiles(users_table(_as_table(users, USER), self.read), self.settings.data.profile_columns or [])
+
+    def _visitors(self, profiles: dict[str, str], history: Source | None) -> dict[str, Visitor]:
+        """Each user's history is in order of time, or else of the table's rows."""
+        met: dict[str, dict[str, float]] = {}
+        if history is not None:
+            rows = distinct_pairs(self._interactions(history, "history").reset_index(names="row"))
+            order = np.lexsort((rows["row"], rows[TIME]))
+            columns = rows[USER].to_numpy(), rows[ITEM].to_numpy(), damp(rows[WEIGHT].to_numpy())
+            for user, item, weight in zip(*(column[order].tolist() for column in columns), strict=True):
+                met.setdefault(user, {})[item] = weight
+        histories = ((user, profile, met.get(user, {})) for user, profile in profiles.items())
+        return {user: Visitor(profile, list(items), list(items.values())) for user, profile, items in histories}
 
     def _interactions(self, source: Source, name: TableName) -> pd.DataFrame:
-        """Parsed rows with signed weights, by the rating rule of training where there was one."""
-        settings = self.settings.model_copy(update={"read": self.read})
-        batches = interactions_table(source, self.read, name).batches(may_be_empty=name == "history")
-        rows = pd.concat([parse(batch, settings) for batch in batches] or [no_interactions()], ignore_index=True)
-        rows[WEIGHT] = signed_weights(rows, lowest_like(rows[RATING].max(), settings.data.min_rating))
-        return rows[rows[WEIGHT] != 0]
+        """By the rating rule of training, where there was one."""
+        return read_interactions(source, name, self.settings.model_copy(update={"read": self.read}))
 
 
-def _ranked(key: str, owners: list[str], value: str, lists: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
-    """A row for each entry of each owner's list of ids and scores."""
+def _as_table(listed: Listed, column: str) -> Source:
+    return listed if isinstance(listed, Source) else pd.DataFrame({column: list(listed)}, dtype=object)
+
+
+def _ranked(
+    key: str, owners: list[str], value: str, lists: Iterable[tuple[Any, Any]], **more: list[str]
+) -> pd.DataFrame:
+    """A row for each entry of each owner's list of ids and scores. `more` are columns with a text for each owner."""
     ids, scores = zip(*lists, strict=True)
     lengths = [len(row) for row in ids]
+
+    def repeated(texts: list[str]) -> Any:
+        return pd.array(np.repeat(np.array(texts, dtype=object), lengths), dtype="str")
+
     return pd.DataFrame(
         {
-            key: pd.array(np.repeat(np.array(owners, dtype=object), lengths), dtype="str"),
-            "rank": np.concatenate([np.arange(1, length + 1) for length in lengths]),
+            key: repeated(owners),
+            RANK: np.concatenate([np.arange(1, length + 1) for length in lengths]),
             value: pd.array([entry for row in ids for entry in row], dtype="str"),
-            "score": np.concatenate(scores, dtype=float),
+            SCORE: np.concatenate(scores, dtype=float),
+            **{name: repeated(texts) for name, texts in more.items()},
         }
     )

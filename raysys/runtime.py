@@ -77,7 +77,7 @@ def _start_embedded(stack: ExitStack) -> None:
     from ray._raylet import AuthenticationTokenLoader
 
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raysys-")))
-    # The first repeats a variable of LOOPBACK, which Ray reads only on import. The second silences the raylet's notices.
+    # The first repeats a variable of LOOPBACK that Ray reads only on import. The second silences the raylet.
     for module, switch in ((ray_constants, "ENABLE_RAY_CLUSTER"), (worker, "_worker_logs_enabled")):
         stack.callback(setattr, module, switch, getattr(module, switch))
         setattr(module, switch, False)

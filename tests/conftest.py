@@ -19,7 +19,8 @@ def local_ray():
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    return {family: save_tiny_model(family, tmp_path_factory.mktemp(family)) for family in FAMILIES}
+    folders = {family: save_tiny_model(family, tmp_path_factory.mktemp(family)) for family in FAMILIES}
+    return folders | {"cross-encoder": save_tiny_model("bert", tmp_path_factory.mktemp("cross"), classifier=True)}
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +28,7 @@ def small(tiny):
     """Settings under which a run takes seconds."""
     return {
         "encoder.model": tiny["bert"],
+        "rerank.model": tiny["cross-encoder"],
         "vocabulary.width": 24,
         "backbone.width": 16,
         "head.hidden": 64,

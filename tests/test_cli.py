@@ -2,6 +2,7 @@ import ipaddress
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 
 import raysys
 from raysys.cli import main
-from tests.processes import marked, own_environment, wait_until
+from tests.processes import ROOT, marked, own_environment, wait_until
 
 
 @pytest.fixture
@@ -104,8 +105,8 @@ def test_an_interrupted_run_leaves_the_old_model_and_no_process_and_then_resumes
         with pytest.raises(raysys.InputError, match="another run is training"):
             raysys.train(*shop, out, settings=values)
         process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
-        assert process.returncode == 130
+        errors = process.communicate(timeout=60)[1]
+        assert (process.returncode, "Traceback" in errors) == (130, False), errors
         assert not marked(variables)
     assert raysys.load(out).name == model.name
 
@@ -120,21 +121,17 @@ def test_an_interrupted_run_leaves_the_old_model_and_no_process_and_then_resumes
 
 def can_trace_in_a_namespace():
     tools = all(map(shutil.which, ("unshare", "strace", "ip")))
-    return tools and subprocess.run(["unshare", "--net", "strace", "true"], capture_output=True).returncode == 0
+    return (
+        tools and subprocess.run(["unshare", "--net", "--mount", "strace", "true"], capture_output=True).returncode == 0
+    )
 
 
 @pytest.mark.skipif(not can_trace_in_a_namespace(), reason="needs strace, iproute2 and root")
 def test_the_demo_answers_and_tries_to_reach_nothing_but_loopback(tiny, tmp_path):
-    """The namespace has only loopback, so even a failing run sends nothing."""
-    trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,sendto", "-s", "0", "-o", tmp_path / "trace"]
-    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    with own_environment() as variables:
-        result = subprocess.run(
-            [*isolated, *trace, "raysys", "demo", "--encoder", tiny["bert"]],
-            env=variables,
-            capture_output=True,
-            text=True,
-        )
+    isolated = ["unshare", "--net", "--mount", sys.executable, ROOT / "tests" / "isolated.py", tmp_path]
+    with own_environment(HF_HUB_OFFLINE="0") as variables:
+        command = [*isolated, "raysys", "demo", "--encoder", tiny["bert"]]
+        result = subprocess.run(command, env=variables, capture_output=True, text=True)
         assert not marked(variables)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("-fan-") == 10
@@ -143,3 +140,6 @@ def test_the_demo_answers_and_tries_to_reach_nothing_but_loopback(tiny, tmp_path
     reached = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
     assert reached
     assert [it for it in reached if not ipaddress.ip_address(it.removeprefix("::ffff:")).is_loopback] == []
+    # Ray and torch ask for this machine's own name, and for the name of its loopback address.
+    own = re.compile(rf"{re.escape(socket.gethostname())}|1\.0\.0\.127\.in-addr\.arpa|1(\.0){{31}}\.ip6\.arpa")
+    assert [name for name in (tmp_path / "names").read_text().split() if not own.fullmatch(name)] == []

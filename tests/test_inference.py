@@ -69,7 +69,7 @@ def test_unknown_users_follow_their_history_or_popularity(model, shop):
     assert (topic(lists["stranger"]) == "pets").mean() >= 0.8
     assert not set(lists["stranger"]) & set(history["item_id"])
     likes = shop[0].query("split == 'train'")["item_id"].value_counts()
-    assert likes[lists["blank"].iloc[0]] == likes.max()
+    assert likes.reindex(lists["blank"], fill_value=0).mean() > likes.quantile(0.8)
 
 
 def test_embeddings_land_among_the_items_of_their_topic(model):

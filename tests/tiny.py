@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 from raysys.data.generated import STYLES, TOPICS
 from raysys.model.prompt import CLOSING, OPENING
@@ -19,7 +19,7 @@ FAMILIES = {
 }
 
 
-def save_tiny_model(family: str, folder: Path, pooling: str | None = None) -> str:
+def save_tiny_model(family: str, folder: Path, pooling: str | None = None, classifier: bool = False) -> str:
     splitter = pre_tokenizers.Whitespace()
     words = {word for word, _ in splitter.pre_tokenize_str(" ".join([OPENING, CLOSING, *STYLES, *TOPICS.values()]))}
     vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", *sorted(words)])}
@@ -29,7 +29,7 @@ def save_tiny_model(family: str, folder: Path, pooling: str | None = None) -> st
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="[PAD]", unk_token="[UNK]").save_pretrained(folder)
     torch.manual_seed(0)
     config = AutoConfig.for_model(family, vocab_size=len(vocabulary), pad_token_id=0, **FAMILIES[family])
-    model = AutoModel.from_config(config)
+    model = (AutoModelForSequenceClassification if classifier else AutoModel).from_config(config)
     # In place of pretraining, the words of a topic get a direction in common.
     for products in TOPICS.values():
         rows = [vocabulary[word] for word in products.replace(",", "").split()]

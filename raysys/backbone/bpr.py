@@ -62,9 +62,7 @@ def fit_bpr(
         penalty = sum(squares[side][index].sum() for index, side in zip(indices, sides, strict=True))
         optimiser.zero_grad()
         ((bpr_loss(*triple) @ weight + decay / 2 * penalty) / batch).backward()
-        for parameter in model.parameters():
-            if parameter is not model.users and parameter.grad is not None:
-                parameter.grad = group.sum(parameter.grad)
+        group.sum_gradients(parameter for parameter in model.parameters() if parameter is not model.users)
         optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * step / settings.steps)
         optimiser.step()
         advance((step + 1) / settings.steps)

@@ -16,6 +16,9 @@ TYPE: Final = "type"
 TIME: Final = "timestamp"
 SPLIT: Final = "split"
 EMBEDDING: Final = "embedding"
+RANK: Final = "rank"
+SCORE: Final = "score"
+PROFILE: Final = "profile"
 TEXT: Final = "text"
 
 # Tried only when no header is the role's own name.
@@ -69,14 +72,23 @@ def assign_roles(
     return roles
 
 
+def _cells(fields: Mapping[str, object]) -> dict[str, str]:
+    return {plain(name): " ".join(value.split()) if isinstance(value, str) else "" for name, value in fields.items()}
+
+
 def item_text(fields: Mapping[str, object], columns: Sequence[str]) -> str:
     """An item's text, for training and serving alike: its columns joined in order, or `text` if it lacks some."""
-    by_name = {plain(name): value for name, value in fields.items()}
-    names = [plain(column) for column in columns]
-    if TEXT in by_name and not by_name.keys() >= set(names):
+    cells, names = _cells(fields), [plain(column) for column in columns]
+    if TEXT in cells and not cells.keys() >= set(names):
         names = [TEXT]
-    cells = (" ".join(value.split()) for name in names if isinstance(value := by_name.get(name), str))
-    return ". ".join(filter(None, cells))
+    return ". ".join(filter(None, map(cells.get, names)))
+
+
+def profile_text(fields: Mapping[str, object], columns: Sequence[str]) -> str:
+    """A user's profile: free text as it is, and each of training's attribute columns as `name: value`."""
+    cells = _cells(fields)
+    names = {plain(column): column for column in (*columns, PROFILE, TEXT) if cells.get(plain(column))}
+    return ", ".join(cells[key] if key in (PROFILE, TEXT) else f"{name}: {cells[key]}" for key, name in names.items())
 
 
 def listed(names: Sequence[str]) -> str:

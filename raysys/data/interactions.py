@@ -33,7 +33,7 @@ def interactions_table(source: Source, options: ReadSettings, name: TableName = 
 def parse(batch: Batch, settings: Settings) -> pd.DataFrame:
     """The rows with numbers for rating, weight, timestamp and split. A negative weight is a dislike."""
     frame = batch.frame
-    weight = _numbers(batch, WEIGHT).fillna(1.0)
+    weight = numbers(batch, WEIGHT).fillna(1.0)
     if TYPE in frame:
         known = TYPE_WEIGHTS | {plain(name): value for name, value in settings.data.types.items()}
         cause = "unknown type {}; give its weight with --set data.types.NAME=1 (0 ignores it, -1 is a dislike)"
@@ -45,7 +45,7 @@ def parse(batch: Batch, settings: Settings) -> pd.DataFrame:
         split = _look_up(batch, frame[SPLIT].fillna(""), dict(SPLITS), cause)
     return frame[[USER, ITEM]].assign(
         **{
-            RATING: _numbers(batch, RATING),
+            RATING: numbers(batch, RATING),
             WEIGHT: weight,
             TIME: _times(batch, settings.read),
             SPLIT: split.astype("int8"),
@@ -53,9 +53,20 @@ def parse(batch: Batch, settings: Settings) -> pd.DataFrame:
     )
 
 
-def no_interactions() -> pd.DataFrame:
-    """What `parse` gives for a table without rows."""
-    return parse(Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), ""), Settings())
+def read_interactions(source: Source, name: TableName, settings: Settings) -> pd.DataFrame:
+    """A whole table, parsed, with signed weights. Only a history may be empty."""
+    batches = list(interactions_table(source, settings.read, name).batches(may_be_empty=name == "history"))
+    nothing = [] if batches else [Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), "")]
+    rows = pd.concat([parse(batch, settings) for batch in batches + nothing], ignore_index=True)
+    weights = signed_weights(rows, lowest_like(rows[RATING].max(), settings.data.min_rating))
+    return rows.assign(**{WEIGHT: weights})[weights != 0]
+
+
+def held_out_likes(rows: pd.DataFrame) -> pd.DataFrame:
+    """The distinct liked pairs among the test rows, or among all rows of a table with no split."""
+    if (rows[SPLIT] != Split.TRAIN).any():
+        rows = rows[rows[SPLIT] == Split.TEST]
+    return rows.loc[rows[WEIGHT] > 0, [USER, ITEM]].drop_duplicates()
 
 
 def lowest_like(highest: float | None, chosen: float | None) -> float | None:
@@ -82,6 +93,8 @@ def distinct_pairs(rows: pd.DataFrame) -> pd.DataFrame:
     """
     pair = [USER, ITEM]
     repeated = rows.duplicated(pair, keep=False)
+    if not repeated.any():
+        return rows
     twins = rows[repeated]
     twins = twins[twins[SPLIT] == twins.groupby(pair)[SPLIT].transform("min")]
     merged = twins.groupby(pair, as_index=False).agg(
@@ -102,11 +115,13 @@ def _look_up(batch: Batch, names: pd.Series, known: dict[str, float], cause: str
 
 def _cells(batch: Batch, column: str) -> pd.Series:
     """The column's non-empty cells."""
-    cells = batch.frame[column].str.strip() if column in batch.frame else pd.Series(dtype="str")
+    cells = batch.frame[column].str.strip()
     return cells[cells.notna() & (cells != "")]
 
 
-def _numbers(batch: Batch, column: str) -> pd.Series:
+def numbers(batch: Batch, column: str) -> pd.Series:
+    if column not in batch.frame:
+        return pd.Series(np.nan, batch.frame.index)
     cells = _cells(batch, column)
     batch.refuse(cells.str.fullmatch(r"[1-9]\d{0,2},\d{3}"), f"{column} {{}} is ambiguous; drop the comma", cells)
     values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
@@ -116,8 +131,12 @@ def _numbers(batch: Batch, column: str) -> pd.Series:
 
 def _times(batch: Batch, options: ReadSettings) -> pd.Series:
     """Numbers as they are, and dates as seconds since 1970."""
+    if TIME not in batch.frame:
+        return pd.Series(np.nan, batch.frame.index)
     cells = _cells(batch, TIME)
     values = pd.to_numeric(cells, errors="coerce").astype(float)
+    if np.isfinite(values.to_numpy()).all():
+        return values.reindex(batch.frame.index)
     dates = cells[values.isna()]
     day_or_month = dates.str.match(r"\d{1,2}[/.-]\d{1,2}[/.-]")
     if options.date_order is None:

@@ -25,40 +25,33 @@ def items_table(source: Source, options: ReadSettings) -> Table:
     return Table(source, "items", [ITEM], others=True, options=options)
 
 
-def choose_text_columns(frame: pd.DataFrame, origin: str) -> list[str]:
+def choose_text_columns(frame: pd.DataFrame) -> list[str]:
     """The columns that mostly hold words. Values decide, not types, so every format gives the same choice."""
 
     def holds_words(values: pd.Series) -> bool:
         sample = [value for value in values.dropna().head(1000) if value.strip()]
         return 2 * sum(bool(WORD.search(it)) and not NOT_TEXT_VALUE.fullmatch(it) for it in sample) > len(sample)
 
-    chosen = [name for name in frame if not NOT_TEXT_NAME.search(name) and holds_words(frame[name])]
-    if not chosen:
-        raise InputError(f"{origin}: no column of text among {listed(list(frame))}; name one with --text-columns")
-    return chosen
+    return [name for name in frame if not NOT_TEXT_NAME.search(name) and holds_words(frame[name])]
 
 
 def texts_of(batch: Batch, columns: Sequence[str]) -> pd.Series:
-    present = {plain(name) for name in batch.frame}
-    if TEXT not in present and (missing := [name for name in columns if plain(name) not in present]):
-        raise InputError(
-            f"{batch.origin}: no {listed(missing)} column among {listed(list(batch.frame))}; "
-            f"items need their text columns ({', '.join(columns)}) or one column named text"
-        )
-    names = list(batch.frame)
-    rows = zip(*(batch.frame[name].tolist() for name in names), strict=True)
-    texts = [item_text(dict(zip(names, row, strict=True)), columns) for row in rows]
-    return pd.Series(texts, index=batch.frame.index, dtype="str")
+    if TEXT not in map(plain, batch.frame):
+        batch.require(columns, f"; items need their text columns ({', '.join(columns)}) or one column named text")
+    return pd.Series([item_text(fields, columns) for fields in batch.records()], batch.frame.index, dtype="str")
 
 
-def read_catalogue(table: Table, columns: Sequence[str] | None) -> tuple[ItemTexts, list[str]]:
+def read_catalogue(
+    table: Table, columns: Sequence[str] | None, text_required: bool = True
+) -> tuple[ItemTexts, list[str]]:
     """Every item, in order of id, and the text columns used. An item may repeat only with the same text."""
     batches = list(table.batches())
-    columns = list(columns or choose_text_columns(pd.concat([batch.frame for batch in batches]), table.origin))
+    frame = pd.concat([batch.frame for batch in batches])
+    if not (columns := list(columns or choose_text_columns(frame))) and text_required:
+        raise InputError(f"{table.origin}: no column of text among {listed(list(frame))}; name one with --text-columns")
     texts: dict[str, str] = {}
     for batch in batches:
-        if missing := [name for name in columns if plain(name) not in map(plain, batch.frame)]:
-            raise InputError(f"{batch.origin}: no {listed(missing)} column among {listed(list(batch.frame))}")
+        batch.require(columns)
         for row, item, text in zip(batch.frame.index, batch.frame[ITEM], texts_of(batch, columns), strict=True):
             if texts.setdefault(item, text) != text:
                 raise InputError(f"{batch.origin}, row {row}: item_id {item!r} appears again with another text")

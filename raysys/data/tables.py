@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from raysys.config import ReadSettings, Role, TableName
 from raysys.data import formats
-from raysys.data.columns import EMBEDDING, ITEM, USER, assign_roles, candidates
+from raysys.data.columns import EMBEDDING, ITEM, USER, assign_roles, candidates, listed, plain
 from raysys.errors import InputError
 
 Source = str | Path | pd.DataFrame
@@ -32,6 +32,16 @@ class Batch:
 
     frame: pd.DataFrame
     origin: str
+
+    def records(self) -> Iterator[dict[str, object]]:
+        names = list(self.frame)
+        rows = zip(*(self.frame[name].tolist() for name in names), strict=True)
+        return (dict(zip(names, row, strict=True)) for row in rows)
+
+    def require(self, columns: Sequence[str], advice: str = "") -> None:
+        present = {plain(name) for name in self.frame}
+        if missing := [name for name in columns if plain(name) not in present]:
+            raise InputError(f"{self.origin}: no {listed(missing)} column among {listed(list(self.frame))}{advice}")
 
     def refuse(self, wrong: pd.Series, cause: str, values: pd.Series | None = None) -> None:
         """Raise an error that names the first wrong row, if there is one."""

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from raysys.config import EncoderSettings, LoraSettings
-from raysys.errors import InputError, first_line
-from raysys.model.hub import fetch
+from raysys.config import EncoderSettings
+from raysys.errors import InputError
+from raysys.model.hub import load_pretrained
 from raysys.model.prompt import Prompt
 
 BATCH_TOKENS = {"cpu": 1536, "cuda": 32768}
@@ -40,11 +38,9 @@ class Encoder(nn.Module):
 
     width: int
 
-    def __init__(self, folder: Path, settings: EncoderSettings, dtype: torch.dtype) -> None:
+    def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings) -> None:
         super().__init__()
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, truncation_side="right")
-        self.model: Any = AutoModel.from_pretrained(folder, dtype=dtype).requires_grad_(False)
-        self.max_tokens = settings.max_tokens
+        self.tokenizer, self.model, self.max_tokens = tokenizer, model, settings.max_tokens
 
     @property
     def device(self) -> torch.device:
@@ -55,41 +51,6 @@ class Encoder(nn.Module):
 
     def _tokenize(self, texts: list[str]) -> list[Tokens]:
         raise NotImplementedError
-
-    def add_lora(self, lora: LoraSettings) -> None:
-        """Adapt every linear layer of the top `lora.layers` blocks."""
-        from peft import LoraConfig, inject_adapter_in_model
-        from transformers.pytorch_utils import Conv1D
-
-        depth = self.model.config.num_hidden_layers
-        prefix, blocks = next(
-            (name, module)
-            for name, module in self.model.named_modules()
-            if isinstance(module, nn.ModuleList) and len(module) == depth
-        )
-        targets = {
-            f"{prefix}.{index}.{name}": module
-            for index in range(max(0, depth - (lora.layers or depth)), depth)
-            for name, module in blocks[index].named_modules()
-            if isinstance(module, nn.Linear | Conv1D)
-        }
-        config = LoraConfig(
-            r=lora.rank,
-            lora_alpha=lora.alpha,
-            lora_dropout=lora.dropout,
-            target_modules=list(targets),
-            fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
-        )
-        inject_adapter_in_model(config, self.model)
-
-    def merge_lora(self) -> None:
-        """Fold the adapters into the weights, so that inference pays nothing for them."""
-        from peft.tuners.lora import LoraLayer
-
-        for name, module in list(self.model.named_modules()):
-            if isinstance(module, LoraLayer):
-                module.merge()
-                self.model.set_submodule(name, module.get_base_layer())
 
     @torch.no_grad()
     def encode(self, texts: list[str], advance: Callable[[list[str]], None] = lambda batch: None) -> Tensor:
@@ -115,9 +76,9 @@ def by_length(tokens: list[Tokens], budget: int) -> Iterator[list[int]]:
 class SentenceEncoder(Encoder):
     """Reads the bare text, and pools as the model's sentence-transformers files say (the mean if it has none)."""
 
-    def __init__(self, folder: Path, settings: EncoderSettings, dtype: torch.dtype) -> None:
-        super().__init__(folder, settings, dtype)
-        self.modes = _pooling_modes(folder)
+    def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings) -> None:
+        super().__init__(tokenizer, model, settings)
+        self.modes = _pooling_modes(Path(model.name_or_path))
         self.width = self.model.config.hidden_size * len(self.modes)
         self.max_tokens = min(self.max_tokens, self.tokenizer.model_max_length)
 
@@ -136,8 +97,8 @@ class SentenceEncoder(Encoder):
 class CausalEncoder(Encoder):
     """Eq. 7: the last token's state after the prompt, and optionally the mean state of the item's own words."""
 
-    def __init__(self, folder: Path, settings: EncoderSettings, dtype: torch.dtype) -> None:
-        super().__init__(folder, settings, dtype)
+    def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings) -> None:
+        super().__init__(tokenizer, model, settings)
         self.prompt = Prompt(self.tokenizer, self.max_tokens)
         room = self.model.config.max_position_embeddings - len(self.prompt.opening) - len(self.prompt.closing)
         self.prompt.max_tokens = min(self.max_tokens, room)
@@ -178,13 +139,7 @@ def _pooling_modes(folder: Path) -> list[str]:
 
 def load_encoder(settings: EncoderSettings, dtype: torch.dtype = torch.float32) -> Encoder:
     """The pretrained model in evaluation mode, frozen and without adapters."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    folder = fetch(settings.model, settings.revision).folder
-    try:
-        family = AutoConfig.from_pretrained(folder).model_type
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot load the model '{settings.model}': {first_line(error)}") from None
+    tokenizer, model = load_pretrained(settings.model, settings.revision, dtype)
+    family, pools = model.config.model_type, Path(model.name_or_path, "1_Pooling").is_dir()
     causal = family in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and family not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    kind = CausalEncoder if causal and not (folder / "1_Pooling").is_dir() else SentenceEncoder
-    return kind(folder, settings, dtype).eval()
+    return (CausalEncoder if causal and not pools else SentenceEncoder)(tokenizer, model, settings).eval()

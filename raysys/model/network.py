@@ -9,9 +9,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from raysys.config import Settings
-from raysys.errors import InputError
+from raysys.model.adapters import cast_parameters, load_adapters
 from raysys.model.encoder import Encoder, SentenceEncoder, load_encoder
 from raysys.model.head import Head
+from raysys.store.rows import under
 
 PIECE = 16  # texts that are padded to one length in training
 
@@ -59,25 +60,13 @@ class TrainedNetwork:
         self.encoder = load_encoder(settings.encoder)
         self.head = Head(self.encoder.width, settings.vocabulary.width, settings.head).eval()
         weights = load_file(path)
-        self.head.load_state_dict(_under("head.", weights))
+        self.head.load_state_dict(under("head.", weights))
         if settings.encoder.lora.rank:
-            self.encoder.add_lora(settings.encoder.lora)
-            adapters = _under("encoder.", weights)
-            expected = {name for name, parameter in self.encoder.named_parameters() if parameter.requires_grad}
-            if adapters.keys() != expected:
-                raise InputError(f"{path}: its adapters do not fit the model '{settings.encoder.model}'")
-            self.encoder.load_state_dict(adapters, strict=False)
-            self.encoder.merge_lora()
-        self.encoder.eval().to(device)
-        for parameter in self.encoder.parameters():
-            parameter.data = parameter.data.to(dtype)  # buffers, such as rotary frequencies, keep their precision
+            load_adapters(self.encoder.model, settings.encoder.lora, under("encoder.model.", weights))
+        cast_parameters(self.encoder.eval().to(device), dtype)
         self.head.to(device)
 
     @torch.no_grad()
     def __call__(self, texts: list[str]) -> Encoded:
         features = self.encoder.encode(texts)
         return Encoded(features.cpu().numpy(), self.head(features).cpu().numpy())
-
-
-def _under(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}

@@ -1,5 +1,6 @@
 """What ranking knows about every item. Items are few enough to copy to each process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +44,7 @@ class Catalogue:
     def _rows(self) -> dict[str, int]:
         return {item: row for row, item in enumerate(self.ids)}
 
-    def rows(self, ids: list[str]) -> np.ndarray:
+    def rows(self, ids: Sequence[str]) -> np.ndarray:
         """The newest row of each id, or -1."""
         return np.array([self._rows.get(item, -1) for item in ids], dtype=np.int64)
 

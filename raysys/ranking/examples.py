@@ -17,11 +17,11 @@ SAMPLED = 64
 PRIOR = torch.tensor([0.0 if name == "activity" else 0.3 for name in SIGNALS])
 
 
-def pick(signals: Tensor, liked: Tensor, allowed: Tensor, random: torch.Generator) -> Examples:
+def pick(signals: Tensor, liked: Tensor, allowed: Tensor, prior: Tensor, random: torch.Generator) -> Examples:
     """From signals [signals, users, items], with `liked` and `allowed` [users, items]."""
     users, items = liked.shape
     spread = signals[:, :, :: 1 + items // 1024].std(2, correction=0).clamp(min=0.1)
-    rough = torch.einsum("su,sui->ui", PRIOR[:, None] / spread, signals)
+    rough = torch.einsum("su,sui->ui", prior[:, None] / spread, signals)
     top = (rough + 1e4 * liked).masked_fill_(~allowed, -torch.inf).topk(min(RIVALS, items), sorted=False).indices
     drawn = torch.randint(items, (users, SAMPLED), generator=random)
     rest = allowed.scatter(1, top, False) & ~liked
@@ -43,15 +43,19 @@ def make_examples(
     random = torch.Generator().manual_seed(seed)
     cold = ranker.catalogue.cold
     unjudged = torch.from_numpy(cold & ~judged)
-    stand_in = math.log(max(1, cold[ranker.available.numpy()].sum()) / max(1, judged.sum()))
     found: list[list[Examples]] = [[] for _ in ranker.slates]
     for batch in ranker.batches(users):
         part = users.take(batch)
         allowed, liked = ranker.allowed(part) & ~unjudged, torch.from_numpy(truth[batch].toarray() > 0)
         for slate, examples in zip(ranker.slates, found, strict=True):
-            examples.append(pick(slate.signals(part), liked[:, slate.rows], allowed[:, slate.rows], random))
+            examples.append(pick(slate.signals(part), liked[:, slate.rows], allowed[:, slate.rows], PRIOR, random))
     warm_examples, cold_examples = map(join, found)
-    return [warm_examples, cold_examples._replace(log_counts=cold_examples.log_counts + stand_in)]
+    return [warm_examples, cold_examples._replace(log_counts=cold_examples.log_counts + stand_in(ranker, judged))]
+
+
+def stand_in(ranker: Ranker, judged: np.ndarray) -> float:
+    """The log of the number of cold items that each judged one stands for."""
+    return math.log(max(1, ranker.catalogue.cold[ranker.available.numpy()].sum()) / max(1, judged.sum()))
 
 
 def join(parts: list[Examples]) -> Examples:

@@ -52,8 +52,15 @@ class Ranker:
         step = max(1, BATCH_PAIRS // len(self.catalogue))
         return (slice(start, start + step) for start in range(0, max(1, len(users.vectors)), step))
 
+    def strangers(self, count: int) -> Users:
+        """Users of whom nothing was fitted."""
+        blank = (np.zeros((count, self.catalogue.tensors[it].shape[1]), np.float32) for it in ("vectors", "embeddings"))
+        return Users(sparse.csr_array((count, len(self.catalogue)), dtype=np.float32), *blank)
+
     def with_history(self, users: Users, history: sparse.csr_array) -> Users:
         """Add interactions [users, items] that the model was not fitted on, without retraining."""
+        if not history.nnz:
+            return users
         fresh = likes_of(history - history * (users.history != 0))
         old, new = (np.diff(likes.indptr)[:, None] for likes in (likes_of(users.history), fresh))
         vectors, embeddings = users.vectors.copy(), users.embeddings.copy()
@@ -74,7 +81,7 @@ class Ranker:
         return allowed
 
     @torch.no_grad()
-    def scores(self, users: Users) -> Tensor:
+    def scores(self, users: Users, spread: float = 0.0) -> Tensor:
         """[users, items]. A user with no likes gets the items' popularity."""
         tensors = self.catalogue.tensors
         if self.blend is None:
@@ -84,7 +91,7 @@ class Ranker:
             for slate, scorer in zip(self.slates, self.blend, strict=True):
                 scores[:, slate.rows] = scorer(slate.signals(users))
         scores[torch.from_numpy(likes_of(users.history).sum(1) == 0)] = tensors["popularity"]
-        return scores
+        return scores.sub_(tensors["popularity"], alpha=spread)
 
     def mask(self, among: list[str] | None, exclude: list[str]) -> Tensor:
         """[items]: the rows that a request admits. Ids that are not in the catalogue admit nothing."""
@@ -93,15 +100,6 @@ class Ranker:
         admitted[self.catalogue.rows(among or [])] = True
         admitted[self.catalogue.rows(exclude)] = False
         return admitted[:-1]
-
-    def recommend(self, users: Users, k: int, admitted: Tensor) -> Iterator[tuple[list[str], list[float]]]:
-        """Each user's item ids and scores. Filters apply before the top k."""
-        for batch in self.batches(users):
-            part = users.take(batch)
-            ranked = top_k(self.scores(part), self.allowed(part) & admitted, k)
-            lengths = (ranked.scores > -torch.inf).sum(1).tolist()
-            for rows, scores, length in zip(ranked.rows.tolist(), ranked.scores.tolist(), lengths, strict=True):
-                yield [self.catalogue.ids[row] for row in rows[:length]], scores[:length]
 
     def history_matrix(self, users: np.ndarray, items: list[str], weights: np.ndarray, count: int) -> sparse.csr_array:
         """[count, items] from distinct pairs. Items that are not in the catalogue say nothing."""

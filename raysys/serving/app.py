@@ -13,7 +13,7 @@ from raysys.errors import InputError
 from raysys.runtime import cores
 from raysys.search.merge import share
 from raysys.serving.http import build_routes
-from raysys.serving.replicas import EncoderReplica, RankerReplica, ShardReplica
+from raysys.serving.replicas import EncoderReplica, RankerReplica, RerankerReplica, ShardReplica
 from raysys.serving.router import Pipeline
 from raysys.store.folder import Manifest, read_manifest
 
@@ -29,16 +29,14 @@ class Arguments(BaseModel):
     model: Path = Field(default_factory=lambda: Path(os.environ.get("RAYSYS_MODEL", "model")))
     shards: int = 1
     threads: int | None = Field(None, ge=1)  # of each replica; by default this machine's cores, divided among shards
-    gpus: float = Field(0, ge=0)  # of the encoder and of each shard
+    gpus: float = Field(0, ge=0)  # of the encoder, the reranker and each shard
 
 
 @serve.deployment(name="router", max_ongoing_requests=1024, ray_actor_options={"num_cpus": 0})
 @serve.ingress()
 class Router:
-    def __init__(
-        self, manifest: Manifest, encoder: DeploymentHandle, ranker: DeploymentHandle, *shards: DeploymentHandle
-    ) -> None:
-        self.pipeline = Pipeline(manifest, encoder, list(shards), ranker)
+    def __init__(self, manifest: Manifest, *shards: DeploymentHandle, **parts: DeploymentHandle) -> None:
+        self.pipeline = Pipeline(manifest, parts, list(shards))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_routes(self.pipeline)
@@ -61,8 +59,10 @@ def build(arguments: Arguments) -> serve.Application:
         for index in range(arguments.shards)
         for rows in [share(manifest.users, index, arguments.shards)]
     ]
-    encoder, ranker = (
-        bind(EncoderReplica, "encoder", cores(), arguments.gpus),
-        bind(RankerReplica, "ranker", cores(), 0),
-    )
-    return Router.bind(manifest, encoder, ranker, *shards)  # type: ignore[attr-defined]
+    parts = {
+        "encoder": bind(EncoderReplica, "encoder", cores(), arguments.gpus),
+        "ranker": bind(RankerReplica, "ranker", cores(), 0),
+    }
+    if manifest.settings.rerank.enabled:
+        parts["reranker"] = bind(RerankerReplica, "reranker", cores(), arguments.gpus)
+    return Router.bind(manifest, *shards, **parts)  # type: ignore[attr-defined]

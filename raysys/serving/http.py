@@ -76,7 +76,7 @@ def build_routes(pipeline: Pipeline) -> FastAPI:
 
     @app.get("/readyz", response_model=schemas.Reply, responses={503: REFUSALS[503]})
     async def readiness() -> JSONResponse:
-        """The encoder, the ranker and every shard answer."""
+        """Every deployment answers."""
         await pipeline.ping()
         return reply()
 
@@ -100,9 +100,11 @@ def build_routes(pipeline: Pipeline) -> FastAPI:
     async def recommend(body: schemas.RecommendRequest) -> JSONResponse:
         """Each user's best items, warm and cold together."""
         lists = await pipeline.recommendations(body)
-        return reply(
-            results=[{"id": user.id, "items": _scored(*row)} for user, row in zip(body.users, lists, strict=True)]
-        )
+        results = [
+            {"id": user.id, "items": _scored(it.ids, it.scores), "evidence": it.evidence}
+            for user, it in zip(body.users, lists, strict=True)
+        ]
+        return reply(results=results)
 
     return app
 

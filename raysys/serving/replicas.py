@@ -1,4 +1,4 @@
-"""What the encoder, shard and ranker deployments run. Each is a thin shell around a part of the loaded model."""
+"""What the encoder, shard, ranker and reranker deployments run. Each wraps a part of the loaded model."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from raysys.api import load
 from raysys.errors import InputError
+from raysys.ranking.listing import Listing, Visitor
 from raysys.search.merge import Audiences, Partial
 from raysys.serving.schemas import RecommendRequest
 
@@ -52,19 +53,31 @@ class ShardReplica(Replica):
 class RankerReplica(Replica):
     def __init__(self, folder: str, name: str, threads: int) -> None:
         super().__init__(folder, name, threads)
-        self.ranker = self.model.ranker
+        self.recommender = self.model.recommender
+        admitted = self.model.ranker.mask(None, [])
+        list(self.recommender.recommend(self.model.ranker.strangers(1), [Visitor("warm up")], 1, admitted, 0))
 
     async def embed(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> list[list[float]]:
         return self.model.placer.embed(texts, features, audiences).tolist()
 
-    async def recommend(self, request: RecommendRequest, *answers: "Users") -> list[tuple[list[str], list[float]]]:
+    async def recommend(self, request: RecommendRequest, *answers: "Users") -> list[Listing]:
         """`answers` are the shards' to `look_up`."""
         from raysys.search.shard import combine
 
-        users = combine(list(answers))
-        histories = [list(dict.fromkeys(user.history)) for user in request.users]
-        if items := [item for history in histories for item in history]:
-            owners = np.repeat(np.arange(len(histories)), [len(history) for history in histories])
-            extra = self.ranker.history_matrix(owners, items, np.ones(len(items)), len(histories))
-            users = self.ranker.with_history(users, extra)
-        return list(self.ranker.recommend(users, request.k, self.ranker.mask(request.among, request.exclude)))
+        settings = self.model.settings
+        columns, spread = settings.data.profile_columns or [], request.spread
+        visitors = [Visitor(user.profile_from(columns), list(dict.fromkeys(user.history))) for user in request.users]
+        admitted, depth = self.model.ranker.mask(request.among, request.exclude), settings.rerank.depth(request.k)
+        spread = settings.ranking.spread if spread is None else spread
+        lists = self.recommender.recommend(combine(list(answers)), visitors, depth, admitted, spread)
+        return [listing._replace(texts=listing.texts[: depth - request.k]) for listing in lists]
+
+
+class RerankerReplica(Replica):
+    def __init__(self, folder: str, name: str, threads: int) -> None:
+        super().__init__(folder, name, threads)
+        assert self.model.reranker
+        self.reranker = self.model.reranker
+
+    async def rerank(self, listings: list[Listing], k: int) -> list[Listing]:
+        return [self.reranker.rerank(listing, k) for listing in listings]

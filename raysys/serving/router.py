@@ -10,6 +10,7 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
+from raysys.ranking.listing import Listing
 from raysys.search.merge import Audiences, merge
 from raysys.serving.schemas import MAX_BATCH, RecommendRequest
 from raysys.store.folder import Manifest
@@ -38,13 +39,13 @@ async def answer_of(part: str, call: Awaitable[T], seconds: float = SECONDS) -> 
 
 
 class Pipeline:
-    def __init__(
-        self, manifest: Manifest, encoder: DeploymentHandle, shards: list[DeploymentHandle], ranker: DeploymentHandle
-    ) -> None:
-        self.manifest, self.encoder, self.shards, self.ranker = manifest, encoder, shards, ranker
+    def __init__(self, manifest: Manifest, parts: dict[str, DeploymentHandle], shards: list[DeploymentHandle]) -> None:
+        """`parts` has the encoder, the ranker and any reranker."""
+        self.manifest, self.shards, self.parts = manifest, shards, parts
+        self.encoder, self.ranker, self.reranker = parts["encoder"], parts["ranker"], parts.get("reranker")
 
     async def ping(self) -> None:
-        parts = {"the encoder": self.encoder, "the ranker": self.ranker}
+        parts = {f"the {name}": part for name, part in self.parts.items()}
         parts |= {f"shard {index}": shard for index, shard in enumerate(self.shards)}
         await asyncio.gather(*(answer_of(name, _call(part, "ping"), PING_SECONDS) for name, part in parts.items()))
 
@@ -66,9 +67,12 @@ class Pipeline:
         features, found = await self._search(texts, self.manifest.settings.cold.pool, with_embeddings=True)
         return await answer_of("the ranker", _call(self.ranker, "embed", texts, features, found))
 
-    async def recommendations(self, request: RecommendRequest) -> list[tuple[list[str], list[float]]]:
+    async def recommendations(self, request: RecommendRequest) -> list[Listing]:
         answers = await self._every_shard("look_up", [user.id for user in request.users])
-        return await answer_of("the ranker", _call(self.ranker, "recommend", request, *answers))
+        lists = await answer_of("the ranker", _call(self.ranker, "recommend", request, *answers))
+        if self.reranker is None:
+            return lists
+        return await answer_of("the reranker", _call(self.reranker, "rerank", lists, request.k), ENCODER_SECONDS)
 
     async def _search(self, texts: list[str], k: int, *, with_embeddings: bool) -> tuple[np.ndarray, Audiences]:
         features, vectors = await answer_of("the encoder", _call(self.encoder, "encode", texts), ENCODER_SECONDS)

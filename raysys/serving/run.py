@@ -31,7 +31,7 @@ def running(model: Path, port: int, shards: int) -> Iterator[str]:
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         if serve.status().proxies:
             raise InputError("Ray Serve is already running on this cluster; deploy a file from serve_configs/ instead")
-        gpus = 1000 // (shards + 1) / 1000 if ray.cluster_resources().get("GPU") else 0
+        gpus = 1000 // (shards + 2) / 1000 if ray.cluster_resources().get("GPU") else 0
         try:
             serve.start(http_options={"host": HOST, "port": port}, logging_config=QUIET)
             try:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt
 
-from raysys.data.columns import item_text
+from raysys.data.columns import PROFILE, item_text, profile_text
 
 MAX_BATCH = 256
 MAX_K = 1000
@@ -15,6 +15,7 @@ MAX_BODY_BYTES = 8 << 20
 # A JSON number is the same id as its digits in a string.
 Id = Annotated[Annotated[str, Field(min_length=1, max_length=1024)] | StrictInt, AfterValidator(str)]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
+Cell = Text | bool | int | float | list[Text] | None
 Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
 K = Annotated[StrictInt, Field(ge=1, le=MAX_K)]
 
@@ -27,7 +28,7 @@ class Item(BaseModel):
     """Give `text`, or the item's columns under the names that they had in training."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Text | bool | int | float | list[Text] | None] = Field(init=False)
+    __pydantic_extra__: dict[str, Cell] = Field(init=False)
 
     id: Id
     text: Text | None = None
@@ -55,7 +56,12 @@ class AudienceRequest(EmbedRequest):
 
 class User(Body):
     id: Id | None = None
-    history: Ids = Field([], description="Liked items that the model was not fitted on.")
+    profile: Text | dict[str, Cell] | None = Field(None, description="Free text, or attributes as in training.")
+    history: Ids = Field([], description="Liked items that the model was not fitted on, oldest first.")
+
+    def profile_from(self, columns: list[str]) -> str:
+        fields = self.profile if isinstance(self.profile, dict) else {PROFILE: self.profile}
+        return profile_text({name: _cell(value) for name, value in fields.items() if value is not None}, columns)
 
 
 class RecommendRequest(Body):
@@ -63,6 +69,7 @@ class RecommendRequest(Body):
     k: K = 20
     among: Ids | None = Field(None, description="Rank only these items.")
     exclude: Ids = Field([], description="Items to leave out.")
+    spread: float | None = Field(None, ge=0, le=10, description="Overrides the model's ranking.spread.")
 
 
 class Reply(BaseModel):
@@ -96,6 +103,7 @@ class EmbedReply(Reply):
 class Recommendation(BaseModel):
     id: str | None
     items: list[Scored]
+    evidence: list[str] = Field(description="Of fitted, history and profile; or popularity, for want of any.")
 
 
 class RecommendReply(Reply):

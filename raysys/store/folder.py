@@ -19,6 +19,9 @@ ITEMS = "items.parquet"
 CATALOGUE = "catalogue.safetensors"
 PLACEMENT = "placement.safetensors"
 BLEND = "blend.safetensors"
+NEWCOMERS = "newcomers.safetensors"
+ATTRIBUTES = "attributes.json"
+RERANKER = "reranker.safetensors"
 
 
 class Epoch(BaseModel):
@@ -41,6 +44,7 @@ class Outcome(BaseModel):
     epochs: list[Epoch]
     best_epoch: int
     workers: list[WorkerUse]
+    pools: dict[int, float] = {}  # the reranker's validation NDCG by pool size, with 0 for none
     held_out: dict[str, Any] | None = None  # scored on raysys's own split, before the final fit
 
 
@@ -106,6 +110,6 @@ def publish(draft: Path, out: Path) -> None:
         if not out.exists():
             previous.rename(out)
     for path in previous.iterdir():
-        if not (out / path.name).exists():
+        if not (out / path.name).exists() and path.name != RERANKER:
             path.rename(out / path.name)
     shutil.rmtree(previous)

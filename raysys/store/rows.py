@@ -34,6 +34,10 @@ def save_tensors(tensors: Tensors, path: Path) -> None:
     draft.replace(path)
 
 
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
 def write_rows(folder: Path, rows: range, tensors: Tensors) -> None:
     save_tensors(tensors, part_path(folder, rows, ".safetensors"))
 

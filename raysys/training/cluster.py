@@ -64,8 +64,8 @@ def run_on_workers(function: Callable[[], None], workers: Workers, datasets: dic
         known = [cause for cause in causes if isinstance(cause, RaysysError)]
         raise (known or [RaysysError(f"a training worker failed: {first_line(causes[0])}")])[0] from error
     except SystemExit as error:
-        # Ray Train turns Ctrl-C into a successful exit.
-        raise KeyboardInterrupt if error.code == 0 else error from None
+        # Ray Train turns Ctrl-C into a silent exit.
+        raise KeyboardInterrupt if error.code in (0, 1) else error from None
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, interrupt)

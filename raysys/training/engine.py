@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from raysys.group import Group
-from raysys.model.network import Network
 from raysys.store.rows import Tensors
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Engine:
-    def __init__(self, network: Network, stage: int, dtype: torch.dtype, group: Group) -> None:
+    def __init__(self, network: torch.nn.Module, stage: int, dtype: torch.dtype, group: Group) -> None:
         import deepspeed
 
         # This optional CPU op would be compiled on first use, which needs a compiler and most of a minute.
@@ -32,7 +31,7 @@ class Engine:
         optimiser = torch.optim.AdamW(self.trained.values(), weight_decay=0.0, fused=True)
         self.engine: Any = deepspeed.initialize(model=network, optimizer=optimiser, config=config)[0]
 
-    def __call__(self, items: Tensor | list[str], most: int) -> Tensor:
+    def __call__(self, items: object, most: int) -> Tensor:
         vectors = self.engine(items, most)
         if vectors.requires_grad:
             # DeepSpeed averages the workers' gradients, but the objective is the sum of their losses.
@@ -52,7 +51,7 @@ class Engine:
         from deepspeed.utils import safe_get_full_fp32_param
 
         weights = {name: safe_get_full_fp32_param(parameter).clone() for name, parameter in self.trained.items()}
-        return weights | dict(self.network.head.named_buffers("head"))
+        return weights | {name: buffer for name, buffer in self.network.named_buffers() if name.startswith("head.")}
 
     def moments(self) -> Tensors:
         """Adam's state, whole, so that a run can resume on any number of workers."""

@@ -9,15 +9,18 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import pandas as pd
 from filelock import FileLock, Timeout
 from rich.console import Console
 
 from raysys.backbone.imported import Imported, open_imported
-from raysys.config import Settings
+from raysys.config import EncoderSettings, RerankSettings, Settings
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import interactions_table, parse
 from raysys.data.items import ItemTexts, items_table, read_catalogue
+from raysys.data.profiles import choose_profile_columns, stream_profiles, users_table
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
 from raysys.model.hub import fetch
@@ -32,9 +35,18 @@ IDENTITY = "run.json"
 MAY_CHANGE_ON_RESUME = {"train": {"workers", "device", "zero_stage"}}
 
 
+class Inputs(NamedTuple):
+    log: Table
+    items: ItemTexts
+    imported: Imported | None
+    profiles: Table | None
+    profiles_digest: int
+
+
 def run_training(
     interactions: Source,
     items: Source,
+    users: Source | None,
     out: Path,
     settings: Settings,
     embeddings: tuple[Source | None, Source | None],
@@ -49,17 +61,32 @@ def run_training(
     imported = open_imported(*embeddings, settings.read)
     if imported and settings.cold.update == "retrain":
         raise InputError("cold.update=retrain would replace the imported embeddings; use cold.update=fold-in")
-    base = fetch(settings.encoder.model, settings.encoder.revision)
-    settings = settings.with_values(
-        {"encoder.model": base.name, "encoder.revision": base.revision, "data.text_columns": columns}
+    profiles = None if users is None else users_table(users, settings.read)
+    profile_columns = profiles and choose_profile_columns(profiles, settings.data.profile_columns)
+    settings = _pinned(settings).with_values({"data.text_columns": columns, "data.profile_columns": profile_columns})
+    digest = sum(
+        int(pd.util.hash_pandas_object(batch).sum())
+        for batch in (stream_profiles(profiles, profile_columns or []) if profiles else [])
     )
     with _work_folder(out, resume) as work:
         with ray_session():
-            manifest = _train(log, texts, imported, settings, work, console)
+            manifest = _train(Inputs(log, texts, imported, profiles, digest), settings, work, console)
         (work / MODEL / MANIFEST).write_text(manifest.model_dump_json(indent=1))
         publish(work / MODEL, out)
     console.print(run_summary(manifest, out, time.monotonic() - started))
     return manifest
+
+
+def _pinned(settings: Settings) -> Settings:
+    """Fetch the pretrained models, and record their commits."""
+    wanted: dict[str, EncoderSettings | RerankSettings] = {
+        "encoder": settings.encoder,
+        "profiles": settings.profile_encoder,
+    }
+    if settings.rerank.enabled:
+        wanted["rerank"] = settings.rerank
+    found = {section: fetch(it.model, it.revision) for section, it in wanted.items()}
+    return settings.with_values({section: {"model": it.name, "revision": it.revision} for section, it in found.items()})
 
 
 @contextmanager
@@ -86,12 +113,11 @@ def _work_folder(out: Path, resume: bool) -> Iterator[Path]:
         raise InputError(f"another run is training {out}") from None
 
 
-def _train(
-    table: Table, items: ItemTexts, imported: Imported | None, settings: Settings, work: Path, console: Console
-) -> Manifest:
+def _train(inputs: Inputs, settings: Settings, work: Path, console: Console) -> Manifest:
     from raysys.data.prepare import item_samples, plan_holdout, prepare, quietly
     from raysys.training.cluster import choose_workers, run_on_workers
 
+    table, items, imported, profiles, digest = inputs
     workers = choose_workers(settings.train)
     with quietly():
         log = prepare(table, items, settings, work / "pairs")
@@ -104,10 +130,10 @@ def _train(
             holdouts["final"] = Holdout("given")
         samples = {name: item_samples(log, items, rule) for name, rule in holdouts.items()}
     settings = settings.with_values({"data.min_rating": log.min_rating})
-    _check_identity(work, log.fingerprint, settings, imported)
+    _check_identity(work, f"{log.fingerprint} {digest}", settings, imported)
 
     fits = [Fit(name, rule, samples[name].count()) for name, rule in holdouts.items()]
-    plan = Plan(settings, work, log.folder, log.users, items, imported, fits, workers.device, workers.threads)
+    plan = Plan(settings, work, log.folder, log.users, items, imported, profiles, fits, workers.device, workers.threads)
     with show_progress(work, console):
         run_on_workers(partial(_work, plan), workers, samples, work / "ray")
     return Manifest(

@@ -7,6 +7,7 @@ from raysys.backbone.imported import Imported
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.data.items import ItemTexts
+from raysys.data.tables import Table
 
 MODEL = "model"  # the folder, within the work folder, that becomes the model
 OUTCOME = "outcome.json"
@@ -29,6 +30,7 @@ class Plan:
     users: int
     items: ItemTexts
     imported: Imported | None
+    profiles: Table | None
     fits: list[Fit]
     device: str
     threads: int

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from raysys.backbone.matrices import Embeddings
+from raysys.model.adapters import add_adapters
 from raysys.model.encoder import load_encoder
 from raysys.model.head import Head
 from raysys.model.network import Network
@@ -60,7 +61,7 @@ def start(context: Context, likes: sparse.csr_array, folder: Path) -> Learner:
     if settings.encoder.lora.rank:
         encoder = load_encoder(settings.encoder, context.dtype)
         torch.manual_seed(settings.seed)
-        encoder.add_lora(settings.encoder.lora)
+        add_adapters(encoder.model, settings.encoder.lora)
     dtype = context.dtype if encoder or device.type == "cuda" else torch.float32
     engine = Engine(Network(encoder, head).to(device), settings.train.zero_stage, dtype, context.group)
     guide = teacher.items.to(device) if teacher and settings.vocabulary.guiding else None

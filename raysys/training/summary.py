@@ -29,6 +29,8 @@ def data_summary(log: "Log", items: ItemTexts, settings: Settings, holdout: Hold
     }
     lines = [f"{count:>12,}  {name}" for name, count in counts.items()]
     lines.append(f"Item text: {', '.join(settings.data.text_columns or [])}")
+    if settings.data.profile_columns:
+        lines.append(f"User profiles: {', '.join(settings.data.profile_columns)}")
     if log.min_rating is not None:
         lines.append(f"A like is a rating of {log.min_rating:g} or more (data.min_rating)")
     lines.append(f"Validation: {SPLITS[holdout.kind]}")
@@ -41,4 +43,7 @@ def run_summary(manifest: Manifest, out: Path, seconds: float) -> str:
         f"Saved model {manifest.name} to {out} after {seconds:.0f} s: {manifest.users:,} users, "
         f"{len(outcome.workers)} worker(s), epoch {outcome.best_epoch} of {len(outcome.epochs)}"
     ]
+    if outcome.pools:
+        pools = ", ".join(f"{pool or 'none'}: {ndcg:.4f}" for pool, ndcg in outcome.pools.items())
+        lines.append(f"Validation NDCG@10 by the reranker's pool: {pools}")
     return "\n".join(lines + (["On the held-out rows:", headline(outcome.held_out)] if outcome.held_out else []))

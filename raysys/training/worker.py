@@ -2,14 +2,15 @@
 
 import os
 import resource
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import ray.train
 import ray.train.torch
 import torch
-from safetensors.torch import load_file
 from scipy import sparse
 
 from raysys.data.interactions import Split
@@ -17,9 +18,11 @@ from raysys.data.pairs import Pairs
 from raysys.evaluation.protocol import score_users, summarise
 from raysys.group import Group
 from raysys.hardware import training_dtype
+from raysys.newcomers.ranker import Fitted
 from raysys.ranking.blend import Blend, fit_blend
 from raysys.ranking.examples import PRIOR, join, make_examples
 from raysys.ranking.ranker import Ranker
+from raysys.ranking.recommender import Recommender
 from raysys.search.shard import Users, UserShard
 from raysys.store import folder as files
 from raysys.store.folder import Epoch, Outcome, WorkerUse
@@ -28,8 +31,10 @@ from raysys.training.checkpoints import Checkpoints, best_epoch, write_whole
 from raysys.training.context import Context
 from raysys.training.epochs import batch_size, run_epochs, validation_batches
 from raysys.training.export import export
+from raysys.training.newcomers import Replays, fit_newcomers, fit_newcomers_blend, own_profiles
 from raysys.training.plan import MODEL, OUTCOME, Fit, Plan
 from raysys.training.progress import Reporter
+from raysys.training.reranking import fit_reranker
 from raysys.training.start import start
 
 BLEND_USERS = 8192
@@ -50,21 +55,25 @@ def worker_context(plan: Plan) -> Context:
 def work(plan: Plan) -> None:
     context = worker_context(plan)
     pairs = Pairs.from_table(read_table(plan.pairs, context.rows))
-    first, *refit = plan.fits
-    path, blend = plan.work / OUTCOME, plan.work / files.BLEND
-    if not context.group.first(path.exists()):
-        outcome, ranker = _validated_fit(context, first, first.holdout.apply(pairs))
-        if context.group.rank == 0:
-            save_tensors(ranker.blend.state_dict() if ranker.blend else {}, blend)
-            write_whole(path, outcome.model_dump_json().encode())
+    profiles, (first, *refit) = own_profiles(context, pairs), plan.fits
+    # What validation fitted outlasts the model that it was fitted with.
+    validated, leads = plan.work / "validation", context.group.rank == 0
+    if not context.group.first((plan.work / OUTCOME).exists()):
+        outcome = _validated_fit(context, first, first.holdout.apply(pairs), profiles, validated)
+        if leads:
+            write_whole(plan.work / OUTCOME, outcome.model_dump_json().encode())
         context.group.barrier()
     for fit in refit:
-        last = Outcome.model_validate_json(path.read_bytes()).best_epoch
+        last = Outcome.model_validate_json((plan.work / OUTCOME).read_bytes()).best_epoch
         context.reporter.say(f"Fitting again on every row, up to epoch {last}")
         checkpoints = _train(context, fit, pairs, last, validate=False)[0]
-        export(context, pairs, checkpoints.path(last), plan.work / MODEL)
-    if context.group.rank == 0:
-        save_tensors(load_file(blend), plan.work / MODEL / files.BLEND)
+        _, catalogue, fold_in = export(context, pairs, checkpoints.path(last), plan.work / MODEL)
+        newcomers = fit_newcomers(context, Ranker(catalogue, None, fold_in), pairs, profiles)
+        newcomers.with_blend(Fitted.load(validated).blend)
+    if leads:
+        shutil.copytree(validated, plan.work / MODEL, dirs_exist_ok=True)
+        if refit:
+            newcomers.fitted.save(plan.work / MODEL)
 
 
 def _train(
@@ -85,25 +94,34 @@ def _train(
     return checkpoints, epochs, state
 
 
-def _validated_fit(context: Context, fit: Fit, pairs: Pairs) -> tuple[Outcome, Ranker]:
+def _validated_fit(context: Context, fit: Fit, pairs: Pairs, profiles: list[str], folder: Path) -> Outcome:
+    """Also writes the blends and the reranker to `folder`."""
     plan, group = context.plan, context.group
     checkpoints, epochs, state = _train(context, fit, pairs, plan.settings.train.epochs, validate=True)
     shard, catalogue, fold_in = export(context, pairs, checkpoints.path(best_epoch(epochs)), plan.work / MODEL)
     ranker = Ranker(catalogue, None, fold_in)
     if plan.settings.ranking.blend:
         ranker.blend = _fit_blend(context, ranker, shard, pairs)
+    newcomers = fit_newcomers(context, ranker, pairs, profiles)
+    replays = Replays(context, newcomers, pairs, profiles)
+    newcomers.with_blend(fit_newcomers_blend(context, replays))
+    if group.rank == 0:
+        save_tensors(ranker.blend.state_dict() if ranker.blend else {}, folder / files.BLEND)
+        newcomers.fitted.save(folder)
+    pools = fit_reranker(context, replays, pairs, folder / files.RERANKER) if plan.settings.rerank.enabled else {}
 
     held_out = None
     if fit.holdout.kind != "given":
         context.reporter.stage("Scoring the held-out rows")
         ids, users, truth = _sample(context, shard, pairs.likes(Split.TEST).matrix(len(catalogue)), HELD_OUT_USERS)
-        scored = score_users(ranker, ids, users, truth, np.zeros(len(ids), int), HELD_OUT_K)
+        recommender, spread = Recommender(ranker, lambda ranker: newcomers), plan.settings.ranking.spread
+        scored = score_users(recommender, ids, users, truth, np.zeros(len(ids), int), HELD_OUT_K, spread)
         held_out = summarise(pd.concat(group.everyone(scored)), HELD_OUT_K) | {"split": fit.holdout.kind}
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     state += shard.embeddings.nbytes + shard.table.nbytes
     workers = group.everyone(WorkerUse(users=len(context.rows), user_state_bytes=state, peak_memory_bytes=peak))
-    return Outcome(epochs=epochs, best_epoch=best_epoch(epochs), workers=workers, held_out=held_out), ranker
+    return Outcome(epochs=epochs, best_epoch=best_epoch(epochs), workers=workers, pools=pools, held_out=held_out)
 
 
 def _fit_blend(context: Context, ranker: Ranker, shard: UserShard, pairs: Pairs) -> Blend:

@@ -38,6 +38,7 @@ def test_figures_are_those_of_the_recommended_lists(model, shop, tmp_path):
 
     assert results["audience"]["model"]["low"] > results["audience"]["most_active"]["high"]
     assert json.loads((tmp_path / "metrics.json").read_text()) == results
+    assert results["flags"] == []
     assert (
         f"{results['tasks']['cold']['systems']['model']['recall']['mean']:.4f}"
         in (tmp_path / "report.html").read_text()

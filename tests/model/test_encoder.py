@@ -6,8 +6,11 @@ from transformers import AutoModel, AutoTokenizer
 
 from raysys.config import EncoderSettings, LoraSettings
 from raysys.errors import InputError
+from raysys.model.adapters import add_adapters, load_adapters
 from raysys.model.encoder import load_encoder
+from raysys.model.hub import load_pretrained
 from raysys.model.prompt import CLOSING, OPENING, Prompt
+from raysys.store.rows import under
 from tests.tiny import save_tiny_model
 
 TEXTS = ["tent", "Compact sleeping bag", "Vintage guitar , drum kit , piano stool", "easel"] * 8
@@ -67,13 +70,14 @@ def test_sentence_encoders_use_their_own_pooling(tmp_path, family, pooling, pool
 def test_merging_adapters_keeps_their_effect(tiny, family):
     encoder = load_encoder(EncoderSettings(model=tiny[family]))
     before = encoder.encode(TEXTS)
-    encoder.add_lora(LoraSettings(rank=2, layers=1))
+    add_adapters(encoder.model, LoraSettings(rank=2, layers=1))
     trained = {name: parameter for name, parameter in encoder.named_parameters() if parameter.requires_grad}
     assert trained and all(".1." in name and "lora" in name for name in trained)
     for parameter in trained.values():
         parameter.data.normal_(std=0.1)
     adapted = encoder.encode(TEXTS)
-    encoder.merge_lora()
+    encoder = load_encoder(EncoderSettings(model=tiny[family]))
+    load_adapters(encoder.model, LoraSettings(rank=2, layers=1), under("model.", trained))
     assert not any("lora" in name for name in encoder.state_dict())
     assert (adapted - before).abs().max() > 0.01
     torch.testing.assert_close(encoder.encode(TEXTS), adapted, atol=1e-4, rtol=1e-3)
@@ -82,3 +86,8 @@ def test_merging_adapters_keeps_their_effect(tiny, family):
 def test_a_folder_without_weights_is_named(tmp_path):
     with pytest.raises(InputError, match="safetensors"):
         load_encoder(EncoderSettings(model=str(tmp_path)))
+
+
+def test_a_model_without_a_trained_head_is_no_cross_encoder(tiny):
+    with pytest.raises(InputError, match="no cross-encoder"):
+        load_pretrained(tiny["bert"], None, torch.float32, classifier=True)

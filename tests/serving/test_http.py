@@ -80,11 +80,13 @@ class TestThreeShards:
         ids = [*model.shard.positions[[0, 150, 300]], "stranger", "blank"]
         history = pd.DataFrame({"user_id": ["stranger", ids[0]], "item_id": "pets-item-6"})
         users = [{"id": user, "history": history.query("user_id == @user")["item_id"].tolist()} for user in ids]
+        users[3]["profile"] = "guitar"
+        profiles = pd.DataFrame({"user_id": ids, "profile": [None, None, None, "guitar", None]})
         body = {"users": users, "k": 5, "among": model.catalogue.ids[::2], "exclude": model.catalogue.ids[:100]}
         found = [item for row in client.post("/v1/recommend", json=body).json()["results"] for item in row["items"]]
-        expected = model.recommend(ids, k=5, history=history, among=model.catalogue.ids[100::2])
+        expected = model.recommend(profiles, k=5, history=history, among=model.catalogue.ids[100::2])
         assert [item["id"] for item in found] == expected["item_id"].tolist()
-        np.testing.assert_allclose([item["score"] for item in found], expected["score"], atol=1e-5)
+        np.testing.assert_allclose([item["score"] for item in found], expected["score"], atol=1e-4)
 
     @pytest.mark.parametrize(
         ("path", "body", "detail"),

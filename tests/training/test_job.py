@@ -68,6 +68,11 @@ def test_the_paper_preset_on_a_causal_model(local_ray, shop, tiny, tmp_path):
     cold = trained.evaluate(shop[0], k=5)["tasks"]["cold"]["systems"]
     assert cold["model"]["recall"]["low"] > cold["random"]["recall"]["high"]
 
+    newcomer = trained.recommend(
+        ["stranger"], k=5, history=pd.DataFrame({"user_id": "stranger", "item_id": ["pets-item-6", "pets-item-14"]})
+    )
+    assert newcomer["item_id"].str.startswith("pets").mean() >= 0.6
+
     top = trained.recommend(USERS[:1], k=1).iloc[0]
     user = trained.shard.look_up(USERS[:1], len(trained.catalogue)).embeddings[0]
     item = trained.catalogue.tensors["embeddings"][trained.catalogue.rows([top["item_id"]])[0]]

@@ -14,6 +14,7 @@ from raysys.data.interactions import interactions_table
 from raysys.data.items import items_table, read_catalogue
 from raysys.data.pairs import Pairs
 from raysys.data.prepare import item_samples, prepare, quietly
+from raysys.model.adapters import add_adapters
 from raysys.model.encoder import load_encoder
 from raysys.model.head import Head
 from raysys.store.rows import read_rows, read_table
@@ -63,7 +64,7 @@ def reference(plan, start, batches):
     """Eq. 11-14 written out densely, with torch's own optimiser, one unpadded text at a time."""
     settings = plan.settings
     encoder = load_encoder(settings.encoder)
-    encoder.add_lora(settings.encoder.lora)
+    add_adapters(encoder.model, settings.encoder.lora)
     network = torch.nn.ModuleDict({"encoder": encoder, "head": Head(encoder.width, 8, settings.head)})
     network.load_state_dict(load_file(start / "encoder.safetensors"), strict=False)
     network.eval()
@@ -117,7 +118,7 @@ def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers,
             "train": {"epochs": EPOCHS, "batch_size": BATCH, "precision": "float32"},
         }
     )
-    plan = Plan(settings, tmp_path, log.folder, log.users, texts, None, [], "cpu", 1)
+    plan = Plan(settings, tmp_path, log.folder, log.users, texts, None, None, [], "cpu", 1)
     run_on_workers(partial(train_every_stage, plan), Workers(workers, "cpu", 0), {"samples": samples}, tmp_path / "ray")
 
     batches = [items for items, _ in torch.load(tmp_path / "stage-1" / "steps.pt")]

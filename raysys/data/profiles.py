@@ -1,0 +1,41 @@
+"""Reading the users table, whose columns make a user's profile."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from raysys.config import ReadSettings
+from raysys.data.columns import USER, listed, profile_text
+from raysys.data.items import NOT_TEXT_NAME
+from raysys.data.tables import Source, Table
+from raysys.errors import InputError
+
+
+def users_table(source: Source, options: ReadSettings) -> Table:
+    return Table(source, "users", [USER], others=True, options=options)
+
+
+def choose_profile_columns(table: Table, chosen: Sequence[str] | None) -> list[str]:
+    """Every column but ids and links, unless the settings name some."""
+    batch = table.first()
+    batch.require(chosen or [])
+    present = list(batch.frame)
+    if not (columns := list(chosen or (name for name in present if not NOT_TEXT_NAME.search(name)))):
+        raise InputError(f"{table.origin}: no profile column among {listed(present)}")
+    return columns
+
+
+def stream_profiles(table: Table, columns: Sequence[str]) -> Iterator[pd.Series]:
+    """Profile texts by user id. A user without one has an empty text."""
+    for batch in table.batches():
+        texts = [profile_text(fields, columns) for fields in batch.records()]
+        yield pd.Series(texts, batch.frame[USER].tolist(), dtype=object)
+
+
+def read_profiles(table: Table, columns: Sequence[str]) -> dict[str, str]:
+    """Each user's first profile, in the table's order."""
+    profiles: dict[str, str] = {}
+    for batch in stream_profiles(table, columns):
+        for user, profile in zip(batch.index, batch.tolist(), strict=True):
+            profiles[user] = profiles.get(user) or profile
+    return profiles

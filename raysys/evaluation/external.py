@@ -1,0 +1,89 @@
+"""The diagnostics on a table of recommendations from any system."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from raysys.config import ReadSettings, Settings
+from raysys.data.columns import ITEM, RANK, SCORE, SPLIT, USER, WEIGHT
+from raysys.data.interactions import Split, held_out_likes, numbers, read_interactions
+from raysys.data.items import items_table, read_catalogue
+from raysys.data.tables import Source, Table
+from raysys.errors import InputError
+from raysys.evaluation.diagnosis import against_popularity, diagnose, verdict
+from raysys.evaluation.lists import Items, Lists, Truth, most_liked
+
+MAX_DEPTH = 1000
+
+
+def evaluate_lists(
+    recommendations: Source, truth: Source, items: Source, interactions: Source | None, k: int, options: ReadSettings
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """`interactions`, which the system was trained on, give the popularity baseline."""
+    settings = Settings(read=options)
+    (ids, texts), _ = read_catalogue(items_table(items, options), None, text_required=False)
+    likes = held_out_likes(read_interactions(truth, "truth", settings))
+    if likes.empty:
+        raise InputError("the truth table has no held-out likes")
+    users, catalogue = pd.Index(likes[USER].unique()), pd.Index(ids)
+    judge = Truth(users.tolist(), _matrix(likes, users, catalogue), np.bincount(users.get_indexer(likes[USER])))
+    table = Table(recommendations, "recommendations", [USER, ITEM], [RANK, SCORE], options=options)
+    lists, notes = _read_lists(table, users, catalogue), []
+    if silent := int((lists.rows < 0).all(1).sum()):
+        notes.append(f"{silent:,} of the truth's {len(users):,} users have no list, and score zero.")
+
+    if interactions is None:
+        counts, seen = judge.likes.sum(0), sparse.csr_array(judge.likes.shape)
+        notes.append("Without --interactions, popularity is counted on the truth itself, which flatters that baseline.")
+    else:
+        rows = read_interactions(interactions, "interactions", settings)
+        rows = rows[rows[SPLIT] == Split.TRAIN].drop_duplicates([USER, ITEM])
+        liked = catalogue.get_indexer(rows.loc[rows[WEIGHT] > 0, ITEM])
+        counts, seen = np.bincount(liked[liked >= 0], minlength=len(ids)), _matrix(rows, users, catalogue)
+    found = diagnose(lists, most_liked(counts, seen, max(k, lists.rows.shape[1])), judge, Items(ids, texts, counts), k)
+    if interactions is None:
+        found["exposure"]["cold_share"] = None
+    sentences = [f"The system {against_popularity(found['versus_popularity']['ndcg'])}.", *verdict(found)]
+    per_user = pd.DataFrame({USER: users, "task": "overall", "system": "given", **judge.metrics(lists, k)})
+    return {"verdict": sentences, "flags": list(found["flags"]), "diagnosis": found, "notes": notes}, per_user
+
+
+def _matrix(rows: pd.DataFrame, users: pd.Index, items: pd.Index) -> sparse.csr_array:
+    user, item = users.get_indexer(rows[USER]), items.get_indexer(rows[ITEM])
+    known = (user >= 0) & (item >= 0)
+    return sparse.csr_array((np.ones(known.sum()), (user[known], item[known])), (len(users), len(items)))
+
+
+def _read_lists(table: Table, users: pd.Index, items: pd.Index) -> Lists:
+    """Ordered by `rank`, or by `score` if there is no rank."""
+    frames = []
+    for batch in table.batches():
+        if RANK not in batch.frame and SCORE not in batch.frame:
+            raise InputError(f"{batch.origin}: recommendations need a rank or a score column")
+        frame = batch.frame.assign(**{name: numbers(batch, name) for name in (RANK, SCORE) if name in batch.frame})
+        batch.refuse(frame.isna().any(axis=1), "a rank or score is empty")
+        batch.refuse(~frame[ITEM].isin(items), "item {} is not in the items table", frame[ITEM])
+        if RANK in frame:
+            batch.refuse(
+                (frame[RANK] < 1) | (frame[RANK] % 1 != 0), "rank {} is not a whole number from 1", batch.frame[RANK]
+            )
+        frames.append(frame[frame[USER].isin(users)])
+    rows = pd.concat(frames, ignore_index=True)
+    if rows.empty:
+        raise InputError(f"{table.origin}: none of its users is in the truth table")
+    if RANK not in rows:
+        rows[RANK] = rows.groupby(USER)[SCORE].rank(method="first", ascending=False)
+    for column in (ITEM, RANK):
+        if (repeated := rows.duplicated([USER, column])).any():
+            raise InputError(f"{table.origin}: the list of user {rows[USER][repeated.idxmax()]!r} repeats its {column}")
+    rows = rows[rows[RANK] <= MAX_DEPTH]
+    places = users.get_indexer(rows[USER]), rows[RANK].to_numpy(int) - 1
+    listed = np.full((len(users), places[1].max(initial=0) + 1), -1)
+    listed[places] = items.get_indexer(rows[ITEM])
+    if SCORE not in rows:
+        return Lists(listed)
+    scores = np.full(listed.shape, -np.inf)
+    scores[places] = rows[SCORE]
+    return Lists(listed, scores)

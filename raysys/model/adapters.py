@@ -1,0 +1,56 @@
+"""LoRA adapters on a Hugging Face model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from raysys.config import LoraSettings
+from raysys.errors import InputError
+
+
+def add_adapters(model: Any, lora: LoraSettings) -> None:
+    """Adapt every linear layer of the top `lora.layers` blocks. Only the adapters are left trainable."""
+    from peft import LoraConfig, inject_adapter_in_model
+    from transformers.pytorch_utils import Conv1D
+
+    depth = model.config.num_hidden_layers
+    prefix, blocks = next(
+        (name, module)
+        for name, module in model.named_modules()
+        if isinstance(module, nn.ModuleList) and len(module) == depth
+    )
+    targets = {
+        f"{prefix}.{index}.{name}": module
+        for index in range(max(0, depth - (lora.layers or depth)), depth)
+        for name, module in blocks[index].named_modules()
+        if isinstance(module, nn.Linear | Conv1D)
+    }
+    config = LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        target_modules=list(targets),
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
+    )
+    inject_adapter_in_model(config, model)
+
+
+def load_adapters(model: Any, lora: LoraSettings, weights: dict[str, Tensor]) -> None:
+    """Merge trained adapters into the model's weights, so that inference pays nothing for them."""
+    from peft.tuners.lora import LoraLayer
+
+    add_adapters(model, lora)
+    if weights.keys() != {name for name, parameter in model.named_parameters() if parameter.requires_grad}:
+        raise InputError(f"the saved adapters do not fit the model at {model.name_or_path}")
+    model.load_state_dict(weights, strict=False)
+    for name, module in list(model.named_modules()):
+        if isinstance(module, LoraLayer):
+            module.merge()
+            model.set_submodule(name, module.get_base_layer())
+
+
+def cast_parameters(module: nn.Module, dtype: torch.dtype) -> None:
+    """Buffers, such as rotary frequencies, keep their precision."""
+    for parameter in module.parameters():
+        parameter.data = parameter.data.to(dtype)

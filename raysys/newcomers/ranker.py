@@ -1,0 +1,151 @@
+"""A newcomer's candidates, the signals about them, and their blend."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize, pad
+
+from raysys.newcomers.attributes import Attributes
+from raysys.newcomers.next_likes import NextLikes
+from raysys.newcomers.replay import SHOWN
+from raysys.newcomers.retrieval import Bm25, MeaningIndex, union
+from raysys.ranking.blend import Blend
+from raysys.ranking.placement import standardise
+from raysys.ranking.ranker import Ranked, Ranker, top_k
+from raysys.ranking.signals import SIGNALS as USUAL_SIGNALS
+from raysys.search.shard import Users
+from raysys.store import folder as files
+from raysys.store.rows import Tensors, save_tensors, under
+
+SIGNALS = (*USUAL_SIGNALS, "next", "history_similarity", "profile_similarity", "bm25", "novelty")
+DEPTH = 200  # candidates from each retriever
+QUERY_LIKES = 3
+PROFILE_CHARACTERS = 2000
+
+
+class Arrivals(NamedTuple):
+    """A batch of newcomers."""
+
+    profiles: list[str]
+    recent: list[list[int]]  # rows of liked items, newest first
+    users: Users  # their history, folded in
+
+
+class Pool(NamedTuple):
+    retrieved: dict[str, Ranked]
+    candidates: Ranked  # their union
+    signals: Tensor  # [signals, users, candidates]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What training learns for newcomers."""
+
+    attributes: Attributes
+    next_likes: NextLikes
+    text: Tensors  # `meaning` [items, d] under the profile encoder, and the `centre` and `spread` that standardised it
+    blend: Blend
+
+    def save(self, folder: Path) -> None:
+        parts = {"next_likes": self.next_likes.state_dict(), "text": self.text, "blend": self.blend.state_dict()}
+        tensors = {f"{part}.{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
+        save_tensors(tensors, folder / files.NEWCOMERS)
+        (folder / files.ATTRIBUTES).write_text(json.dumps(self.attributes.terms))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Fitted":
+        tensors, terms = load_file(folder / files.NEWCOMERS), json.loads((folder / files.ATTRIBUTES).read_bytes())
+        with torch.device("meta"):
+            next_likes = NextLikes(len(tensors["next_likes.bias"]), len(terms) + 1)
+        next_likes.load_state_dict(under("next_likes.", tensors), assign=True)
+        blend = Blend(2, len(SIGNALS))
+        blend.load_state_dict(under("blend.", tensors))
+        return cls(Attributes(terms), next_likes.eval(), under("text.", tensors), blend)
+
+
+class NewcomerRanker:
+    def __init__(self, ranker: Ranker, fitted: Fitted, encode: Callable[[list[str]], Tensor]) -> None:
+        """`encode` gives the profile encoder's features. The ranker's catalogue may have grown since training."""
+        self.ranker, self.catalogue, self.fitted, self.encode = ranker, ranker.catalogue, fitted, encode
+        self.cold = torch.from_numpy(self.catalogue.cold)
+
+    def with_blend(self, blend: Blend) -> None:
+        self.fitted = replace(self.fitted, blend=blend)
+
+    @cached_property
+    def meaning(self) -> Tensor:
+        known = self.fitted.text["meaning"]
+        return torch.cat([known, self._meaning_of(self.catalogue.texts[len(known) :])])
+
+    @cached_property
+    def index(self) -> MeaningIndex:
+        return MeaningIndex(self.meaning)
+
+    @cached_property
+    def bm25(self) -> Bm25:
+        return Bm25(self.catalogue.texts, len(self.fitted.text["meaning"]))
+
+    def _meaning_of(self, texts: list[str]) -> Tensor:
+        """Unit vectors, and zeros for empty texts. Each distinct text is encoded once."""
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(filter(None, texts)), 1)}
+        vectors = torch.zeros(1 + len(distinct), len(self.fitted.text["centre"]))
+        if distinct:
+            vectors[1:] = standardise(self.encode(list(distinct)).cpu(), self.fitted.text)
+        return vectors[[distinct.get(text, 0) for text in texts]]
+
+    def query(self, profile: str, recent: list[int]) -> str:
+        """What is known of a newcomer, as text."""
+        liked = "; ".join(self.catalogue.texts[row][:200] for row in recent[:QUERY_LIKES])
+        return ". ".join(filter(None, [profile[:PROFILE_CHARACTERS], liked]))
+
+    @torch.no_grad()
+    def pool(self, arrivals: Arrivals, allowed: Tensor, depth: int = DEPTH) -> Pool:
+        """Candidates among the `allowed` items [users, items], with their signals."""
+        profiles, count = [profile[:PROFILE_CHARACTERS] for profile in arrivals.profiles], len(arrivals.profiles)
+        usual = torch.empty(len(USUAL_SIGNALS), count, len(self.catalogue))
+        for slate in self.ranker.slates:
+            usual.index_copy_(2, slate.rows, slate.signals(arrivals.users))
+        named = dict(zip(USUAL_SIGNALS, usual, strict=True))
+
+        cold = self.catalogue.cold
+        warm_likes = [[row for row in recent if not cold[row]][:SHOWN] for recent in arrivals.recent]
+        shown = torch.tensor([likes + [-1] * (SHOWN - len(likes)) for likes in warm_likes])
+        following = self.fitted.next_likes(shown, self.fitted.attributes.matrix(profiles))
+        following = pad(following, (0, len(cold) - following.shape[1])).masked_fill_(self.cold, 0)
+
+        starts = torch.tensor(np.cumsum([0, *map(len, arrivals.recent)])[:-1])
+        likes = torch.tensor([row for recent in arrivals.recent for row in recent], dtype=torch.long)
+        history, profile = normalize(embedding_bag(likes, self.meaning, starts)), self._meaning_of(profiles)
+        by_words = self.bm25([*profiles, *map(self.query, profiles, arrivals.recent)])
+        has_likes = torch.tensor([bool(recent) for recent in arrivals.recent])[:, None]
+        retrieved = {
+            "embedding": self.index.search(normalize(history + profile), allowed, depth),
+            "bm25": top_k(by_words[count:], allowed & (by_words[count:] > 0), depth),
+            "popularity": top_k(named["popularity"], allowed, depth),
+            "next likes": top_k(following, allowed & ~self.cold, depth),
+            "collaborative": top_k(named["collaborative"] + 4 * named["embeddings"], allowed & has_likes, depth),
+        }
+        candidates = union(list(retrieved.values()), len(cold))
+
+        novelty = torch.tensor([self.fitted.attributes.novelty(text) for text in profiles])[:, None]
+        similarities = (torch.cat([history, novelty * profile]) @ self.meaning.T).split(count)
+        own = [following, *similarities, novelty * by_words[:count].log1p(), novelty.expand_as(following)]
+        signals = torch.stack([signal.gather(1, candidates.rows) for signal in (*usual, *own)])
+        return Pool(retrieved, candidates, signals)
+
+    @torch.no_grad()
+    def rank(self, pool: Pool, k: int, spread: float) -> Ranked:
+        """The k best candidates by the blend."""
+        rows, fused = pool.candidates
+        warm, cold = (scorer(pool.signals) for scorer in self.fitted.blend)
+        scores = torch.where(self.cold[rows], cold, warm) - spread * self.catalogue.tensors["popularity"][rows]
+        top = top_k(scores, fused > -torch.inf, k)
+        return Ranked(rows.gather(1, top.rows), top.scores)

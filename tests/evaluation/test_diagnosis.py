@@ -1,0 +1,103 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import sync_playwright
+
+import raysys
+from raysys.evaluation.statistics import concentration
+
+USERS, ITEMS, DEPTH = 200, 600, 100
+MARKUP = "<img src=x onerror=\"document.title='run'\"></table>"
+RANDOM = np.random.default_rng(0)
+POPULARITY = -0.8 * np.log(np.arange(ITEMS) + 5)
+TASTE = POPULARITY + 1.5 * RANDOM.normal(size=(USERS, ITEMS))
+NOISE = RANDOM.normal(size=(USERS, ITEMS))
+CATALOGUE = pd.DataFrame({"item_id": range(ITEMS), "title": [f"{MARKUP} {item}" for item in range(ITEMS)]})
+
+
+def lists(retrieval, ranking, depth=DEPTH):
+    """The best items by one score, ordered by another."""
+    pool = np.argsort(-retrieval, axis=1)[:, :depth]
+    scores = np.take_along_axis(ranking, pool, 1)
+    frame = pd.DataFrame({"user_id": np.repeat(range(USERS), depth), "item_id": pool.ravel(), "score": scores.ravel()})
+    return frame.assign(rank=frame.groupby("user_id")["score"].rank(ascending=False, method="first"))
+
+
+TRUTH = lists(*[TASTE + RANDOM.gumbel(size=TASTE.shape)] * 2, depth=10)[["user_id", "item_id"]]
+SYSTEMS = {
+    "healthy": lists(TASTE, TASTE),
+    "collapse": lists(*[TASTE + 100 * (np.arange(ITEMS) == 0)] * 2),
+    "retrieval_ceiling": lists(NOISE, TASTE),
+    "uninformative_reranker": lists(TASTE, NOISE),
+}
+
+
+@pytest.mark.parametrize("planted", SYSTEMS)
+def test_each_planted_fault_is_flagged_alone(planted):
+    results = raysys.evaluate(recommendations=SYSTEMS[planted], truth=TRUTH, items=CATALOGUE)
+    assert results["flags"] == ([] if planted == "healthy" else [planted])
+    if planted == "healthy":
+        assert "beats popularity" in results["verdict"][0]
+    elif planted != "collapse":
+        assert results["verdict"][1].startswith("Retrieval" if planted == "retrieval_ceiling" else "Ranking")
+
+
+def test_users_without_a_list_score_zero_and_training_rows_give_the_baseline():
+    top = SYSTEMS["healthy"].query("rank <= 10 and user_id < 100").drop(columns="score")
+    seen = pd.DataFrame({"user_id": "other", "item_id": range(590, 600)})
+    results = raysys.evaluate(recommendations=top, truth=TRUTH, items=CATALOGUE[["item_id"]], interactions=seen)
+    assert results["diagnosis"]["quality"]["recall"]["mean"] == pytest.approx(len(top.merge(TRUTH)) / len(TRUTH))
+    assert results["diagnosis"]["recall_curves"]["popularity"][-1] == pytest.approx((TRUTH["item_id"] >= 590).mean())
+    assert "100 of the truth's 200 users have no list" in results["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"item_id": 1}, "repeats its item_id"),
+        ({"rank": 0}, "row 1: rank '0' is not a whole number"),
+        ({"item_id": "x"}, "row 1: item 'x' is not in the items table"),
+        ({"user_id": "x"}, "none of its users"),
+    ],
+)
+def test_bad_lists_are_named(change, message):
+    with pytest.raises(raysys.InputError, match=message):
+        raysys.evaluate(recommendations=SYSTEMS["healthy"].assign(**change), truth=TRUTH, items=CATALOGUE)
+
+
+@given(st.lists(st.integers(0, 19), min_size=1, max_size=50))
+def test_gini_is_over_the_whole_catalogue(listed):
+    counts = np.bincount(listed, minlength=20)
+    expected = np.abs(counts[:, None] - counts).mean() / (2 * counts.mean())
+    assert concentration(np.array(listed)[:, None], 20)["gini"] == pytest.approx(expected)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_pages_work_offline_in_a_browser_and_text_stays_text(model, shop, tmp_path):
+    raysys.evaluate(recommendations=SYSTEMS["collapse"], truth=TRUTH, items=CATALOGUE, out=tmp_path / "lists")
+    new = shop[0].query("user_id < 'c'").assign(user_id=lambda rows: "new " + rows["user_id"]).drop(columns="split")
+    model.evaluate(shop[0], out=tmp_path / "model", history=new[::2], truth=new[1::2])
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page, requests = browser.new_page(offline=True), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "lists" / "report.html").as_uri())
+        assert "Exposure has collapsed" in page.locator("#verdict").inner_text()
+        assert MARKUP in page.locator(".worst").inner_text()
+        assert (page.title(), page.locator("img").count()) == ("raysys evaluation", 0)
+
+        page.goto((tmp_path / "model" / "report.html").as_uri())
+        assert "For new users with 3 likes, the model beats popularity" in page.locator("#verdict").inner_text()
+        plots = page.locator("svg").all()
+        assert len(plots) == 11
+        assert all(plot.bounding_box()["height"] > 200 for plot in plots)
+        assert "cross encoder rerank" in plots[0].text_content()
+        page.get_by_text("Likes known: 0").click()
+        assert page.locator("details").first.get_by_text("embedding cosine").first.is_visible()
+        assert [url.split(":")[0] for url in requests] == ["file", "file"]
