@@ -66,7 +66,7 @@ def main(folder: Path, data: Path, items: int = 8) -> None:
     liked = tests.groupby("item_id")["user_id"].agg(set).sample(items, random_state=0)
     seconds = dict.fromkeys(["judgement, one at a time", "judgement, batched", "distribution"], 0.0)
     hits: dict[str, list[bool]] = {"judgement": [], "distribution": []}
-    lengths = []
+    lengths: list[int] = []
     model.audience(["warm up"])
     judge.says_yes([judge.answers])
     for item, fans in zip(model.catalogue.rows(liked.index.tolist()), liked, strict=True):
@@ -79,7 +79,7 @@ def main(folder: Path, data: Path, items: int = 8) -> None:
         marks.append(time.perf_counter())
         audience = model.audience([model.catalogue.texts[item]], CANDIDATES)
         marks.append(time.perf_counter())
-        for name, taken in zip(seconds, np.diff(marks), strict=True):
+        for name, taken in zip(seconds, np.diff(marks).tolist(), strict=True):
             seconds[name] += taken
         hits["judgement"] += [user in fans for user, yes in zip(users, verdicts, strict=True) if yes]
         hits["distribution"] += [user in fans for user in audience["user_id"]]

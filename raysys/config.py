@@ -198,7 +198,7 @@ class RerankSettings(Section):
         LoraSettings(rank=16), description="Its adapters. It has the settings of `encoder.lora`."
     )
     pools: list[PositiveInt] = Field([10, 20, 40], min_length=1, description="Pool sizes that validation chooses from.")
-    users: int = Field(1500, ge=1, description="Replayed users that calibrate it and choose the pool.")
+    users: int = Field(1000, ge=1, description="Replayed users that calibrate it and choose the pool.")
 
     def depth(self, k: int) -> int:
         """How long a list must be before reranking, to give k after it."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from raysys.model.network import Encoded, TrainedNetwork
     from raysys.newcomers.reranker import Reranker
 
-Listed = Source | Sequence[str]  # a table, or just its one column
+Listed: TypeAlias = Source | Sequence[str]  # a table, or just its one column
 
 ITEMS_AT_ONCE = 4096  # enough to sort into batches of similar length
 SEARCHED_AT_ONCE = 256

@@ -74,7 +74,7 @@ def ray_session() -> Iterator[None]:
 def _start_embedded(stack: ExitStack) -> None:
     import ray
     from ray._private import ray_constants, worker
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raysys-")))
     # The first repeats a variable of LOOPBACK that Ray reads only on import. The second silences the raylet.

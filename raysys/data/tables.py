@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import duckdb
 import pandas as pd
@@ -19,7 +19,7 @@ from raysys.data import formats
 from raysys.data.columns import EMBEDDING, ITEM, USER, assign_roles, candidates, listed, plain
 from raysys.errors import InputError
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 
 BATCH_ROWS = 1 << 18
 # A cell that a spreadsheet would run as a formula, behind any apostrophes. CSV output adds one apostrophe.

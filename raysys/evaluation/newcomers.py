@@ -41,7 +41,8 @@ class Trial:
 
     def __init__(self, recommender: Recommender, visitors: list[Visitor], k: int, spread: float) -> None:
         newcomers, ranker = recommender.newcomers, recommender.ranker
-        self.texts, self.queries, depth = ranker.catalogue.texts, [], max(k, DEPTH)
+        self.texts, depth = ranker.catalogue.texts, max(k, DEPTH)
+        self.queries: list[str] = []
         found: dict[Any, list[Ranked]] = defaultdict(list)
         random = torch.Generator().manual_seed(0)
         for start in range(0, len(visitors), BATCH):

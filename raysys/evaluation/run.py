@@ -146,7 +146,8 @@ def _score(model: "Model", truth: Truth, k: int) -> pd.DataFrame:
 
 
 def _diagnose(model: "Model", truth: Truth, items: Items, k: int) -> dict[str, Any]:
-    truth, ranker, depth = Truth(*(part[:DIAGNOSED_USERS] for part in truth)), model.ranker, max(k, DEPTH)
+    first, ranker, depth = slice(DIAGNOSED_USERS), model.ranker, max(k, DEPTH)
+    truth = Truth(truth.users[first], truth.likes[first], truth.wanted[first])
     users = model.shard.look_up(list(truth.users), len(model.catalogue))
     parts = (users.take(batch) for batch in ranker.batches(users))
     lists = Lists.of(

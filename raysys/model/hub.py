@@ -20,7 +20,7 @@ class Pretrained(NamedTuple):
 
 
 def fetch(name: str, revision: str | None = None) -> Pretrained:
-    """The model's files on this machine. A cached commit is used without contacting the hub."""
+    """The model's files on this machine, downloaded if need be."""
     if Path(name).is_dir():
         found = Pretrained(str(Path(name).resolve()), None, Path(name).resolve())
     else:

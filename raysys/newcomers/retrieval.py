@@ -46,7 +46,7 @@ class MeaningIndex:
 
         found = []
         for query, bitmap in zip(queries.numpy(), np.packbits(allowed.numpy(), axis=1, bitorder="little"), strict=True):
-            only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
+            only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))  # type: ignore[call-arg]
             found.append(self.index.search(query[None], min(depth, self.index.ntotal), params=only))
         scores, rows = (torch.from_numpy(np.concatenate(column)) for column in zip(*found, strict=True))
         return Ranked(rows.clamp(min=0), scores.masked_fill((rows < 0) | ~queries.any(1, keepdim=True), -torch.inf))

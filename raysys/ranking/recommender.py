@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -48,7 +49,8 @@ class Recommender:
             known = likes_of(fitted.history[batch]).sum(1) > 0
             profiles, recent, users = self.arrivals(visitors[batch], fitted.take(batch))
             new = ~known & (np.array(list(map(len, recent))) <= NEW_UP_TO)
-            allowed, lists = self.ranker.allowed(users) & admitted, {}
+            allowed = self.ranker.allowed(users) & admitted
+            lists: dict[Any, tuple[list[int], list[float]]] = {}
             if len(settled := np.flatnonzero(~new)):
                 scores = self.ranker.scores(users.take(settled), spread)
                 lists |= dict(zip(settled, _rows(top_k(scores, allowed[settled], k)), strict=True))

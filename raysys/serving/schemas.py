@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
 from raysys.data.columns import PROFILE, item_text, profile_text
 
@@ -13,7 +13,9 @@ MAX_TEXT = 20_000
 MAX_BODY_BYTES = 8 << 20
 
 # A JSON number is the same id as its digits in a string.
-Id = Annotated[Annotated[str, Field(min_length=1, max_length=1024)] | StrictInt, AfterValidator(str)]
+Id = Annotated[
+    str, Field(min_length=1, max_length=1024), BeforeValidator(lambda id: str(id) if type(id) is int else id)
+]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Cell = Text | bool | int | float | list[Text] | None
 Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]

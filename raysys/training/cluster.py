@@ -16,7 +16,7 @@ from raysys.errors import InputError, RaysysError, first_line
 
 
 class Workers(NamedTuple):
-    count: int
+    size: int
     device: str
     cpus: float  # reserved for each
 
@@ -50,9 +50,9 @@ def run_on_workers(function: Callable[[], None], workers: Workers, datasets: dic
         lambda: function(),
         torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if cuda else "gloo"),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=workers.count, use_gpu=cuda, resources_per_worker={"CPU": workers.cpus or 0.01}
+            num_workers=workers.size, use_gpu=cuda, resources_per_worker={"CPU": workers.cpus or 0.01}
         ),
-        datasets=datasets,
+        datasets=dict(datasets),
         dataset_config=ray.train.DataConfig([], ExecutionOptions(preserve_order=True)),
         run_config=ray.train.RunConfig(storage_path=str(storage)),
     )

@@ -150,7 +150,8 @@ def _user_fold_in(context: Context, backbone: Embeddings, likes: sparse.csr_arra
         :FOLD_IN_USERS
     ]
     gathered = context.group.everyone((solve(sample), backbone.users[sample]))
-    into_space = fit_ridge(*(torch.cat(column) for column in zip(*gathered, strict=True)), strength=1.0)
+    solved, actual = (torch.cat(column) for column in zip(*gathered, strict=True))
+    into_space = fit_ridge(solved, actual, 1.0)
     missing = np.flatnonzero(~known & (np.diff(likes.indptr) > 0))
     backbone.users[missing] = into_space(solve(missing))
     return {"whiten_items": whiten, "from_items": into_space.weights}

@@ -123,8 +123,8 @@ def _train(inputs: Inputs, settings: Settings, work: Path, console: Console) -> 
         log = prepare(table, items, settings, work / "pairs")
         holdout = plan_holdout(log, items, settings)
         console.print(data_summary(log, items, settings, holdout))
-        if log.users < workers.count:
-            raise InputError(f"{log.users} users are too few for {workers.count} workers")
+        if log.users < workers.size:
+            raise InputError(f"{log.users} users are too few for {workers.size} workers")
         holdouts = {"validated": holdout}
         if holdout.kind != "given" and settings.data.refit:
             holdouts["final"] = Holdout("given")

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from raysys.data.interactions import Split
@@ -21,8 +20,10 @@ from raysys.newcomers.ranker import SIGNALS, Arrivals, Fitted, NewcomerRanker, P
 from raysys.newcomers.replay import Timeline
 from raysys.ranking.blend import Blend, Examples, fit_blend
 from raysys.ranking.examples import join, pick, stand_in
+from raysys.ranking.listing import Visitor
 from raysys.ranking.placement import standardise
 from raysys.ranking.ranker import BATCH_PAIRS, Ranker
+from raysys.ranking.recommender import Recommender
 from raysys.training.context import Context
 from raysys.training.start import pretrained_features
 
@@ -73,6 +74,7 @@ class Replays:
 
     def __init__(self, context: Context, newcomers: NewcomerRanker, pairs: Pairs, profiles: list[str]) -> None:
         self.newcomers, self.profiles, catalogue = newcomers, profiles, newcomers.catalogue
+        self.recommender = Recommender(newcomers.ranker, lambda ranker: newcomers)
         self.random = np.random.default_rng([context.plan.settings.seed, context.group.rank, 1])
         self.timeline = Timeline(pairs.where((pairs.split != Split.TEST) & (pairs.weight > 0)), self.random)
         self.candidates = np.unique(pairs.likes(Split.VALIDATION).user)
@@ -104,10 +106,11 @@ class Replays:
                 recent.append(likes.item[shown[(shown >= 0) & ~validation[shown]]].tolist())
                 stated = self.random.random() < stated_share
                 profiles.append(self._statement(likes.item[ahead]) if stated else self.profiles[user])
-            owners, items = np.repeat(np.arange(len(batch)), list(map(len, recent))), sum(recent, [])  # noqa: RUF017
-            history = sparse.csr_array((np.ones(len(items), np.float32), (owners, np.array(items, int))), liked.shape)
-            ranker = self.newcomers.ranker
-            arrivals = Arrivals(profiles, recent, ranker.with_history(ranker.strangers(len(batch)), history))
+            visitors = [
+                Visitor(profile, [catalogue.ids[row] for row in reversed(rows)])
+                for profile, rows in zip(profiles, recent, strict=True)
+            ]
+            arrivals, ranker = self.recommender.arrivals(visitors), self.recommender.ranker
             allowed = ranker.available & ~self.unjudged & torch.from_numpy(liked | ~hidden)
             yield Replayed(arrivals, self.newcomers.pool(arrivals, allowed), torch.from_numpy(liked))
 

@@ -36,7 +36,8 @@ def fit_reranker(context: Context, replays: Replays, pairs: Pairs, path: Path) -
     cross_encoder = Reranker(settings, path, context.device).cross_encoder
 
     depth, count = max(settings.pools), len(group.share(settings.users))
-    advance, found = context.reporter.stage("Calibrating the reranker"), []
+    advance = context.reporter.stage("Calibrating the reranker")
+    found: list[np.ndarray] = []
     for arrivals, pool, liked in replays.batches(8 * count, stated_share=0):
         ranked, newcomers = replays.newcomers.rank(pool, depth, 0), replays.newcomers
         # Cold items show all their likes and warm ones a share, so a warm like stands for more.
@@ -50,7 +51,7 @@ def fit_reranker(context: Context, replays: Replays, pairs: Pairs, path: Path) -
         if len(found) == count:
             break
     examples = np.array([example for part in group.everyone(found) for example in part]).reshape(-1, 3, depth)
-    calibration, quality = calibrate(*examples.transpose(1, 0, 2), settings.pools)
+    calibration, quality = calibrate(examples[:, 0], examples[:, 1], examples[:, 2], settings.pools)
     if group.rank == 0:
         save_tensors(tensors | {"calibration": torch.tensor(calibration)}, path)
     return quality

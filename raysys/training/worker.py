@@ -22,7 +22,6 @@ from raysys.newcomers.ranker import Fitted
 from raysys.ranking.blend import Blend, fit_blend
 from raysys.ranking.examples import PRIOR, join, make_examples
 from raysys.ranking.ranker import Ranker
-from raysys.ranking.recommender import Recommender
 from raysys.search.shard import Users, UserShard
 from raysys.store import folder as files
 from raysys.store.folder import Epoch, Outcome, WorkerUse
@@ -114,7 +113,7 @@ def _validated_fit(context: Context, fit: Fit, pairs: Pairs, profiles: list[str]
     if fit.holdout.kind != "given":
         context.reporter.stage("Scoring the held-out rows")
         ids, users, truth = _sample(context, shard, pairs.likes(Split.TEST).matrix(len(catalogue)), HELD_OUT_USERS)
-        recommender, spread = Recommender(ranker, lambda ranker: newcomers), plan.settings.ranking.spread
+        recommender, spread = replays.recommender, plan.settings.ranking.spread
         scored = score_users(recommender, ids, users, truth, np.zeros(len(ids), int), HELD_OUT_K, spread)
         held_out = summarise(pd.concat(group.everyone(scored)), HELD_OUT_K) | {"split": fit.holdout.kind}
 
