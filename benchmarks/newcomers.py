@@ -23,13 +23,21 @@ def latency(model: Model, history: pd.DataFrame) -> None:
     """One unbatched call, with a profile that was never seen before."""
     user, calls = history["user_id"].iloc[0], count()
 
-    def call(likes: pd.DataFrame | None) -> object:
-        profile = f"slow Scandinavian crime dramas, {next(calls)} of them"
-        return model.recommend(pd.DataFrame({"user_id": [user], "profile": [profile]}), 10, history=likes)
+    def profile() -> str:
+        return f"slow Scandinavian crime dramas, {next(calls)} of them"
+
+    def by_tables(likes: pd.DataFrame | None) -> object:
+        return model.recommend(pd.DataFrame({"user_id": [user], "profile": [profile()]}), 10, history=likes)
 
     likes = history[history["user_id"] == user].tail(3)
-    print(f"One call with a profile: {milliseconds(lambda: call(None), 50):.1f} ms")
-    print(f"One call with a profile and 3 likes: {milliseconds(lambda: call(likes), 50):.1f} ms")
+    ids = likes["item_id"].tolist()
+    for name, call in {
+        "recommend_one, profile": lambda: model.recommend_one(k=10, profile=profile()),
+        "recommend_one, profile and 3 likes": lambda: model.recommend_one(k=10, profile=profile(), history=ids),
+        "recommend, profile": lambda: by_tables(None),
+        "recommend, profile and 3 likes": lambda: by_tables(likes),
+    }.items():
+        print(f"{name}: {milliseconds(call, 50):.1f} ms")
 
 
 def main(folder: Path, data: Path, every_user: bool = False) -> None:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from raysys.config import ReadSettings, TableName
-from raysys.data.columns import EMBEDDING, ITEM, RANK, SCORE, TEXT, TIME, USER, WEIGHT
+from raysys.data.columns import EMBEDDING, ITEM, PROFILE, RANK, SCORE, TEXT, TIME, USER, WEIGHT, profile_text
 from raysys.data.interactions import distinct_pairs, held_out_likes, read_interactions
 from raysys.data.items import ItemTexts, items_table, stream_texts
 from raysys.data.pairs import damp
@@ -132,6 +133,16 @@ class Model:
         frames = list(self.stream_recommend(users, k, history=history, items=items, among=among, spread=spread))
         return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
+    def recommend_one(
+        self, user_id: str | None = None, k: int = 20, *, profile: str = "", history: Sequence[str] = ()
+    ) -> pd.DataFrame:
+        """`recommend` for one user, without the cost of reading tables. `history` is liked item ids, oldest first."""
+        check_k(k)
+        visitor = Visitor(profile_text({PROFILE: profile}, []), list(dict.fromkeys(map(str, history))))
+        user = "" if user_id is None else str(user_id)
+        (found,) = self._lists(self.recommender, [user], [visitor], k, self.ranker.available, None)
+        return _ranked(USER, [user], ITEM, [(found.ids, found.scores)], evidence=["+".join(found.evidence)])
+
     def evaluate(
         self,
         interactions: Source | None = None,
@@ -184,9 +195,6 @@ class Model:
         spread: float | None = None,
     ) -> Iterator[pd.DataFrame]:
         check_k(k)
-        spread = self.settings.ranking.spread if spread is None else spread
-        if not 0 <= spread <= 10:
-            raise InputError(f"spread must be from 0 to 10, got {spread}")
         visitors = self._visitors(self._profiles(users), history)
         admitted_ids = None if among is None else self._among(among)
         recommender = self.recommender if items is None else self._recommender_with(items)
@@ -195,14 +203,25 @@ class Model:
             raise InputError("none of the items in --among is in the catalogue; new items need --items")
         wanted, step = list(visitors), min(1024, max(1, ROWS_AT_ONCE // min(k, len(admitted))))
         for ids in (wanted[start : start + step] for start in range(0, len(wanted), step)):
-            fitted = self.shard.look_up(list(ids), len(admitted))
-            depth = self.settings.rerank.depth(k)
-            lists: Iterable[Listing] = recommender.recommend(
-                fitted, [visitors[it] for it in ids], depth, admitted, spread
-            )
-            lists = [self.reranker.rerank(it, k) if self.reranker else it for it in lists]
+            lists = self._lists(recommender, list(ids), [visitors[it] for it in ids], k, admitted, spread)
             evidence = ["+".join(it.evidence) for it in lists]
             yield _ranked(USER, ids, ITEM, ((it.ids, it.scores) for it in lists), evidence=evidence)
+
+    def _lists(
+        self,
+        recommender: Recommender,
+        ids: list[str | None],
+        visitors: list[Visitor],
+        k: int,
+        admitted: Tensor,
+        spread: float | None,
+    ) -> list[Listing]:
+        spread = self.settings.ranking.spread if spread is None else spread
+        if not 0 <= spread <= 10:
+            raise InputError(f"spread must be from 0 to 10, got {spread}")
+        fitted = self.shard.look_up(ids, len(admitted))
+        lists = recommender.recommend(fitted, visitors, self.settings.rerank.depth(k), admitted, spread)
+        return [self.reranker.rerank(it, k) if self.reranker else it for it in lists]
 
     def _recommender_with(self, items: Source) -> Recommender:
         table = items_table(items, self.read)

@@ -3,9 +3,11 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -93,6 +95,9 @@ def _start_embedded(stack: ExitStack) -> None:
             ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
         finally:
             started += set(psutil.Process().children()) - others
+    if threading.current_thread() is threading.main_thread():
+        # Installing Python's handler again displaces Ray's native one, which prints a stack trace on SIGTERM.
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 def _stop(started: list[psutil.Process]) -> None:

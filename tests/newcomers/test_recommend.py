@@ -50,6 +50,8 @@ def test_a_mixed_batch_equals_its_users_alone_and_names_the_evidence(model):
         [model.recommend(users[row : row + 1], k=4, history=history) for row in range(5)], ignore_index=True
     )
     pd.testing.assert_frame_equal(together, alone, atol=1e-4)
+    one = model.recommend_one("both", 4, profile="tent", history=["pets-item-6"])
+    pd.testing.assert_frame_equal(one, alone[8:12].reset_index(drop=True))
 
 
 def test_newcomers_get_new_items_and_full_filtered_lists(model):
