@@ -41,9 +41,11 @@ def main(folder: Path) -> None:
     shard, vectors = model.shard, model.catalogue.tensors["vectors"]
     queries = vectors[torch.randperm(len(vectors), generator=torch.Generator().manual_seed(0))[:512]]
     exact, found = exact_search(queries, shard.vectors, shard.bias, K), shard.search(queries.numpy(), K)
-    recall = np.mean(
-        [np.isin(shard.positions[rows], ids).mean() for rows, ids in zip(exact.rows.numpy(), found.ids, strict=True)]
-    )
+    # Users with the same history have the same vector, so a hit is any user who scores as well as the exact 20th.
+    rows = torch.from_numpy(shard.positions.get_indexer(found.ids.ravel()).reshape(found.ids.shape))
+    logits = (shard.vectors[rows] * queries[:, None]).sum(2) + shard.bias[rows]
+    recall = (logits >= exact.logits[:, -1:] - 1e-4).float().mean()
+    del shard.positions
     error = np.abs(np.expm1(found.log_sum - exact.log_sum.numpy()))
     print(f"{len(shard.rows):,} users of width {vectors.shape[1]}, {len(queries)} queries: recall@{K} {recall:.4f}")
     print(f"Normaliser's error: mean {error.mean():.2%}, largest {error.max():.2%}")
@@ -64,12 +66,12 @@ def main(folder: Path) -> None:
     with raysys.serve(folder, port=0):
         handle = serve.get_deployment_handle("shard-0", "raysys")
         for batch, row in times.items():
-            row["served"] = milliseconds(
+            row["through Serve"] = milliseconds(
                 rotating(lambda items: handle.search.remote(items, K, False).result(), batch), 40
             )
     for batch, row in times.items():
-        ratio = min(row["FAISS"], row["matmul"]) / row["served"]
-        print(f"Batch {batch}: {', '.join(f'{name} {ms:.1f} ms' for name, ms in row.items())}; served is {ratio:.1f}x")
+        peer = min(row["FAISS"], row["matmul"])
+        print(f"Batch {batch}:", ", ".join(f"{name} {ms:.1f} ms ({peer / ms:.1f}x)" for name, ms in row.items()))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from raysys.search.exact import Hits, exact_search
 GROUP = 32  # rows that share one maximum
 FAN = 32  # groups that share one second-level maximum
 BLOCK_SCORES = 1 << 21  # scores alive at once: they should stay in the cache between passes
+SAMPLE = 4096  # rows that show where a query's likely users lie
 QUERIES = 64  # queries a pass
 UNITS_PER_NAT = 2**23 / math.log(2)
 # The bit pattern of 1.0, less the shift that makes the mean error of the exponential zero.
@@ -51,6 +52,8 @@ class QuantisedIndex:
             scaled = centred.div_(self.step).round_()
             codes[: len(block)] = scaled
             self.code_variance += scaled.square_().sum(0) / len(vectors)
+        sample = torch.linspace(0, len(vectors) - 1, SAMPLE, dtype=torch.float64).long()
+        self.sample_codes, self.sample_bias = self.codes[sample].float(), bias[sample]
         offsets = ((bias - self.bias_centre).clamp(-MAX_LOGIT, MAX_LOGIT) * UNITS_PER_NAT).round().int() + ONE
         # Padding rows have zero codes and a zero offset, so they score 0.0, below every real row.
         self.offsets = pad(offsets, (0, padded - len(vectors)))[:, None]
@@ -64,30 +67,34 @@ class QuantisedIndex:
 
     def _search(self, queries: Tensor, k: int) -> Hits:
         scaled = queries * self.step
-        codes = (127 * scaled / scaled.abs().amax(1, keepdim=True).clamp(min=1e-30)).round()
-        # The likely users lie along the query, so rounding error in that direction would bias the whole sum.
-        # This scale leaves none.
-        unit = queries.square().sum(1) / (codes * queries / self.step).sum(1).clamp(min=1e-30)
-        multiplier = (unit * UNITS_PER_NAT).round()
-        rounding = scaled - codes * (multiplier / UNITS_PER_NAT)[:, None]
+        multiplier = (scaled.abs().amax(1) / 127 * UNITS_PER_NAT).ceil().clamp(min=1)
+        unit = multiplier[:, None] / UNITS_PER_NAT
+        codes = (scaled / unit).round()
+        rounding = scaled - codes * unit
         noise = (scaled.square().sum(1) / 12 + rounding.square() @ self.code_variance).sqrt()
         in_range = queries.norm(dim=1) * self.radius + self.bias_reach < MAX_LOGIT
         shift = queries @ self.centre + self.bias_centre
 
         maxima, total = self._scan(codes.to(torch.int8), multiplier.int())
+        fans = maxima.view(-1, FAN, len(queries))
+        fan_maxima = fans.amax(1).T.contiguous()
+        # Rounding the query moves all its likely users the same way, which no number of rows averages out.
+        likely = torch.addmm(self.sample_bias, scaled, self.sample_codes.T).softmax(1) @ self.sample_codes
+        drift = (likely * rounding).sum(1)
         logits, rows = queries.new_empty(len(queries), k), torch.empty(len(queries), k, dtype=torch.long)
         log_sum = torch.empty_like(total)
         pending = in_range & (noise < MAX_NOISE)
         settled = torch.zeros_like(pending)
-        for groups in (k + k // 2 + 8, 8 * k + 64):
+        # Users with the same history tie, so a few queries need many groups.
+        for groups in (k + k // 2 + 8, 8 * k + 64, 8 * k + 1024):
             if not pending.any():
                 break
-            best, chosen = _best_groups(maxima if pending.all() else maxima[:, pending], groups)
+            best, chosen = _best_groups(fans, fan_maxima, pending.nonzero(), groups)
             scanned = (best - ONE) / UNITS_PER_NAT + shift[pending, None]
             logits[pending], rows[pending], peaks = self._rescore(queries[pending], chosen, k)
             # The largest terms dominate a peaked distribution: replace their estimates by their exact values.
             estimated = best.view(torch.float32).sum(1)
-            rest = (total[pending] - estimated).clamp(min=0).log() + shift[pending]
+            rest = (total[pending] - estimated).clamp(min=0).log() + (shift + drift)[pending]
             log_sum[pending] = torch.logaddexp(rest, peaks.logsumexp(1))
             settled[pending] = scanned[:, -1] + MARGIN * noise[pending] <= logits[pending, -1]
             pending &= ~settled
@@ -119,20 +126,24 @@ class QuantisedIndex:
 
     def _rescore(self, queries: Tensor, groups: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
         """Exact top-k logits and rows [q, k] within the groups [q, g], and each group's best logit [q, g]."""
-        rows = (groups[:, :, None] * GROUP + torch.arange(GROUP)).flatten(1)
-        real = rows.clamp(max=len(self.vectors) - 1)
-        logits = self.bias[real].masked_fill_(rows != real, -torch.inf)
-        for query, own, out in zip(queries, real, logits, strict=True):
-            out.addmv_(self.vectors.index_select(0, own), query)
+        # Whole groups are copied at once. The last may start early, and then its borrowed rows are masked.
+        starts, width = (groups * GROUP).clamp(max=len(self.vectors) - GROUP), self.vectors.shape[1]
+        windows = self.vectors.view(-1).unfold(0, GROUP * width, width)
+        rows = starts[:, :, None] + torch.arange(GROUP)
+        logits = self.bias[rows].masked_fill_(rows < groups[:, :, None] * GROUP, -torch.inf).flatten(1)
+        rows = rows.flatten(1)
+        for query, own, out in zip(queries, starts, logits, strict=True):
+            out.addmv_(windows[own].view(-1, width), query)
         top = logits.topk(k)
         return top.values, rows.gather(1, top.indices), logits.view(len(queries), -1, GROUP).amax(2)
 
 
-def _best_groups(maxima: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The `count` largest maxima [groups, q] of each query and their groups, best first, both [q, count]."""
-    queries = maxima.shape[1]
-    fans = maxima.view(-1, FAN, queries)
-    chosen = fans.amax(1).T.topk(min(count, len(fans)), sorted=False).indices
-    within = fans[chosen, :, torch.arange(queries)[:, None]].flatten(1)
+def _best_groups(fans: Tensor, fan_maxima: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The largest group maxima and their groups, best first, both [n, count], for the queries at positions [n, 1].
+
+    `fans` [fans, FAN, q] has the groups' maxima, and `fan_maxima` [q, fans] the largest of each fan.
+    """
+    chosen = fan_maxima[queries[:, 0]].topk(min(count, len(fans)), sorted=False).indices
+    within = fans[chosen, :, queries].flatten(1)
     best, place = within.topk(min(count, within.shape[1]))
     return best, chosen.gather(1, place // FAN) * FAN + place % FAN

@@ -18,7 +18,7 @@ from raysys.serving.router import Pipeline
 from raysys.store.folder import Manifest, read_manifest
 
 # An idle OpenMP thread otherwise spins for milliseconds, on a core that the next stage needs.
-REPLICA_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
+REPLICA_ENVIRONMENT = {"GOMP_SPINCOUNT": "100000"}
 
 
 class Arguments(BaseModel):
@@ -49,9 +49,11 @@ def build(arguments: Arguments) -> serve.Application:
         raise InputError(f"shards must be from 1 to the model's {manifest.users} users, got {arguments.shards}")
 
     def bind(replica: type, name: str, threads: int, gpus: float, *more: Any) -> serve.Application:
-        options = {"num_cpus": 0, "num_gpus": gpus, "runtime_env": {"env_vars": REPLICA_ENVIRONMENT}}
+        threads = arguments.threads or threads
+        variables = REPLICA_ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
+        options = {"num_cpus": 0, "num_gpus": gpus, "runtime_env": {"env_vars": variables}}
         deployment = serve.deployment(replica, name=name, ray_actor_options=options, max_ongoing_requests=16)
-        return deployment.bind(str(folder), manifest.name, arguments.threads or threads, *more)
+        return deployment.bind(str(folder), manifest.name, threads, *more)
 
     # One deployment a shard: replicas of a single deployment cannot be told apart, and one could go missing unseen.
     shards = [

@@ -71,3 +71,10 @@ def test_awkward_vectors_still_give_exact_lists(case):
     found, expected = QuantisedIndex(vectors, bias).search(items, 10), exact_search(items, vectors, bias, 10)
     torch.testing.assert_close(found.logits, expected.logits, rtol=1e-5, atol=1e-4)
     assert (found.log_sum - expected.log_sum).abs().max() < 0.02
+
+
+def test_many_tied_users_are_settled_without_the_exact_search(monkeypatch):
+    vectors, bias = clustered(70_001, 64)
+    vectors[::200], bias[::200] = vectors[0].clone(), 3.0
+    monkeypatch.delattr(quantised, "exact_search")
+    assert (QuantisedIndex(vectors, bias).search(12 * vectors[:1], 20).rows % 200 == 0).all()
