@@ -15,8 +15,9 @@ from raysys.search.exact import Hits, exact_search
 
 GROUP = 32  # rows that share one maximum
 FAN = 32  # groups that share one second-level maximum
-BLOCK_SCORES = 1 << 21  # scores alive at once: they should stay in the cache between passes
+BLOCK_SCORES = 1 << 20  # scores alive at once: they should stay in the cache between passes
 SAMPLE = 4096  # rows that show where a query's likely users lie
+RESCORED = 64  # groups copied at once, which should also stay in the cache
 QUERIES = 64  # queries a pass
 UNITS_PER_NAT = 2**23 / math.log(2)
 # The bit pattern of 1.0, less the shift that makes the mean error of the exponential zero.
@@ -78,26 +79,27 @@ class QuantisedIndex:
         maxima, total = self._scan(codes.to(torch.int8), multiplier.int())
         fans = maxima.view(-1, FAN, len(queries))
         fan_maxima = fans.amax(1).T.contiguous()
+        best, groups = _best_groups(fans, fan_maxima, k + k // 2)
+        logits, rows, peaks = self._rescore(queries, groups, k)
+
         # Rounding the query moves all its likely users the same way, which no number of rows averages out.
         likely = torch.addmm(self.sample_bias, scaled, self.sample_codes.T).softmax(1) @ self.sample_codes
         drift = (likely * rounding).sum(1)
-        logits, rows = queries.new_empty(len(queries), k), torch.empty(len(queries), k, dtype=torch.long)
-        log_sum = torch.empty_like(total)
-        pending = in_range & (noise < MAX_NOISE)
-        settled = torch.zeros_like(pending)
-        # Users with the same history tie, so a few queries need many groups.
-        for groups in (k + k // 2 + 8, 8 * k + 64, 8 * k + 1024):
-            if not pending.any():
-                break
-            best, chosen = _best_groups(fans, fan_maxima, pending.nonzero(), groups)
-            scanned = (best - ONE) / UNITS_PER_NAT + shift[pending, None]
-            logits[pending], rows[pending], peaks = self._rescore(queries[pending], chosen, k)
-            # The largest terms dominate a peaked distribution: replace their estimates by their exact values.
-            estimated = best.view(torch.float32).sum(1)
-            rest = (total[pending] - estimated).clamp(min=0).log() + (shift + drift)[pending]
-            log_sum[pending] = torch.logaddexp(rest, peaks.logsumexp(1))
-            settled[pending] = scanned[:, -1] + MARGIN * noise[pending] <= logits[pending, -1]
-            pending &= ~settled
+        # The largest terms dominate a peaked distribution: replace their estimates by their exact values.
+        rest = (total - best.view(torch.float32).sum(1)).clamp(min=0).log() + shift + drift
+        log_sum = torch.logaddexp(rest, peaks.logsumexp(1))
+
+        # Any group that scanned above the floor could hold a hit. Users with one history tie, so there may be many.
+        floors = ((logits[:, -1] - shift - MARGIN * noise) * UNITS_PER_NAT + ONE).long()
+        settled = in_range & (noise < MAX_NOISE)
+        for query in (settled & (best[:, -1] > floors)).nonzero()[:, 0].tolist():
+            floor, one = int(floors[query]), slice(query, query + 1)
+            near = (fan_maxima[query] > floor).nonzero()[:, 0]
+            fan, place = (fans[near, :, query] > floor).nonzero().T
+            if len(fan) > len(maxima) // 4:
+                settled[query] = False
+            else:
+                logits[one], rows[one], _ = self._rescore(queries[one], (near[fan] * FAN + place)[None], k)
         if not settled.all():
             left = ~settled
             logits[left], rows[left], log_sum[left] = exact_search(queries[left], self.vectors, self.bias, k)
@@ -133,17 +135,18 @@ class QuantisedIndex:
         logits = self.bias[rows].masked_fill_(rows < groups[:, :, None] * GROUP, -torch.inf).flatten(1)
         rows = rows.flatten(1)
         for query, own, out in zip(queries, starts, logits, strict=True):
-            out.addmv_(windows[own].view(-1, width), query)
+            for piece, part in zip(own.split(RESCORED), out.split(RESCORED * GROUP), strict=True):
+                part.addmv_(windows.index_select(0, piece).view(-1, width), query)
         top = logits.topk(k)
         return top.values, rows.gather(1, top.indices), logits.view(len(queries), -1, GROUP).amax(2)
 
 
-def _best_groups(fans: Tensor, fan_maxima: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The largest group maxima and their groups, best first, both [n, count], for the queries at positions [n, 1].
+def _best_groups(fans: Tensor, fan_maxima: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each query's largest group maxima and their groups, best first, both [q, count].
 
     `fans` [fans, FAN, q] has the groups' maxima, and `fan_maxima` [q, fans] the largest of each fan.
     """
-    chosen = fan_maxima[queries[:, 0]].topk(min(count, len(fans)), sorted=False).indices
-    within = fans[chosen, :, queries].flatten(1)
+    chosen = fan_maxima.topk(min(count, len(fans)), sorted=False).indices
+    within = fans[chosen, :, torch.arange(len(chosen))[:, None]].flatten(1)
     best, place = within.topk(min(count, within.shape[1]))
     return best, chosen.gather(1, place // FAN) * FAN + place % FAN

@@ -18,7 +18,7 @@ from raysys.serving.router import Pipeline
 from raysys.store.folder import Manifest, read_manifest
 
 # An idle OpenMP thread otherwise spins for milliseconds, on a core that the next stage needs.
-REPLICA_ENVIRONMENT = {"GOMP_SPINCOUNT": "100000"}
+REPLICA_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
 
 
 class Arguments(BaseModel):
