@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -25,15 +24,17 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-ModelFolder = Annotated[Path, typer.Option(help="A model folder.")]
+ModelFolder = Annotated[str, typer.Option(help="A model folder, or its s3:// URL.")]
+Workers = Annotated[int | None, typer.Option(help="Spread users and rows over this many Ray actors each.")]
 Items = Annotated[str, typer.Option(help="Table of item_id and text columns.")]
-OutTable = Annotated[Path, typer.Option(help="A .parquet, .csv, .tsv or .jsonl file to write.")]
+OutTable = Annotated[str, typer.Option(help="A .parquet, .csv, .tsv or .jsonl file to write.")]
 K = Annotated[int, typer.Option("--k", help="Length of each list.")]
 Columns = Annotated[list[str] | None, typer.Option("--column", help="ROLE=NAME, such as user_id=customer. Repeatable.")]
 Headers = Annotated[
     list[str] | None, typer.Option("--header", help="TABLE=NAME,NAME... for a file with no header row. Repeatable.")
 ]
 Encoding = Annotated[str | None, typer.Option(help="Encoding of text files, if not UTF-8.")]
+DATABASE_HELP = "A postgresql:// or sqlite:/// URL, or an SQLite file."
 
 
 def _read_values(columns: list[str] | None, headers: list[str] | None, encoding: str | None) -> dict[str, Any]:
@@ -50,10 +51,11 @@ def _listed(names: str) -> list[str]:
     return [name.strip() for name in names.split(",")]
 
 
-def _write(frames: Iterable["pd.DataFrame"], out: Path) -> None:
+def _write(frames: Iterable["pd.DataFrame"], out: str) -> None:
     from raysys.data.output import write_table
+    from raysys.store.locations import locate
 
-    api.messages().print(f"Wrote {write_table(frames, out):,} rows to {out}")
+    api.messages().print(f"Wrote {write_table(frames, locate(out)):,} rows to {out}")
 
 
 @app.command()
@@ -64,9 +66,9 @@ def demo(encoder: Annotated[str | None, typer.Option(help="Another pretrained mo
 
 @app.command()
 def train(
-    interactions: Annotated[str, typer.Option(help="Table of user_id and item_id.")],
-    items: Items,
-    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    interactions: Annotated[list[str], typer.Option(help="Table of user_id and item_id. Repeatable.")],
+    items: Annotated[list[str], typer.Option(help="Table of item_id and text columns. Repeatable.")],
+    out: Annotated[str, typer.Option(help="The model folder to write.")],
     users: Annotated[str | None, typer.Option(help="Table of user_id and profile columns.")] = None,
     config: Annotated[
         str | None, typer.Option(help="A YAML file, or a preset: default, fast, llm, paper, rerank.")
@@ -76,6 +78,7 @@ def train(
     user_embeddings: Annotated[str | None, typer.Option(help="Your recommender's user_id and embedding.")] = None,
     item_embeddings: Annotated[str | None, typer.Option(help="Your recommender's item_id and embedding.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
+    warm_start: Annotated[str | None, typer.Option(help="An earlier model to go on from.")] = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
@@ -92,6 +95,7 @@ def train(
         user_embeddings=user_embeddings,
         item_embeddings=item_embeddings,
         resume=resume,
+        warm_start=warm_start,
     )
 
 
@@ -101,13 +105,16 @@ def audience(
     items: Items,
     out: OutTable,
     k: K = 20,
+    exclude: Annotated[str | None, typer.Option(help="Leave out this table's user_ids.")] = None,
+    workers: Workers = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
 ) -> None:
     """Write each item's likeliest users, with p(user | item)."""
     check_k(k)
-    _write(api.load(model, _read(columns, headers, encoding)).stream_audience(items, k), out)
+    with api.distribute(model, workers, _read(columns, headers, encoding)) as loaded:
+        _write(loaded.stream_audience(items, k, exclude or ()), out)
 
 
 @app.command()
@@ -115,12 +122,14 @@ def embed(
     model: ModelFolder,
     items: Items,
     out: OutTable,
+    workers: Workers = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
 ) -> None:
     """Write new items' embeddings in the backbone's space."""
-    _write(api.load(model, _read(columns, headers, encoding)).stream_embed(items), out)
+    with api.distribute(model, workers, _read(columns, headers, encoding)) as loaded:
+        _write(loaded.stream_embed(items), out)
 
 
 @app.command()
@@ -132,21 +141,28 @@ def recommend(
     history: Annotated[str | None, typer.Option(help="Further interactions, of known or unknown users.")] = None,
     items: Annotated[str | None, typer.Option(help="New items to rank with the others.")] = None,
     among: Annotated[str | None, typer.Option(help="Rank only this table's item_ids.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(help="A filter, like 'region=EU|UK, price<50'. Repeatable.")
+    ] = None,
     spread: Annotated[float | None, typer.Option(help="Trade accuracy for exposure; try 0.2 to 1.")] = None,
+    workers: Workers = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
 ) -> None:
     """Write each user's best items, warm and cold together."""
     check_k(k)
-    loaded = api.load(model, _read(columns, headers, encoding))
-    _write(loaded.stream_recommend(users, k, history=history, items=items, among=among, spread=spread), out)
+    with api.distribute(model, workers, _read(columns, headers, encoding)) as loaded:
+        lists = loaded.stream_recommend(
+            users, k, history=history, items=items, among=among, where=", ".join(where or []), spread=spread
+        )
+        _write(lists, out)
 
 
 @app.command()
 def evaluate(
-    out: Annotated[Path, typer.Option(help="The folder for metrics.json and report.html.")],
-    model: Annotated[Path | None, typer.Option(help="A model folder.")] = None,
+    out: Annotated[str, typer.Option(help="The folder for metrics.json and report.html.")],
+    model: Annotated[str | None, typer.Option(help="A model folder.")] = None,
     interactions: Annotated[str | None, typer.Option(help="Table with test rows, or with unseen likes.")] = None,
     users: Annotated[str | None, typer.Option(help="New users' profiles.")] = None,
     history: Annotated[str | None, typer.Option(help="New users' first likes.")] = None,
@@ -155,6 +171,7 @@ def evaluate(
     items: Annotated[str | None, typer.Option(help="The items table, for --recommendations and --split.")] = None,
     k: Annotated[int | None, typer.Option("--k", help="Length of each list; 20 for known users, otherwise 10.")] = None,
     split: Annotated[str | None, typer.Option(help="time or random: train anew on that split, and score it.")] = None,
+    workers: Workers = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
@@ -171,25 +188,46 @@ def evaluate(
         truth=truth,
         recommendations=recommendations,
         split=split,
+        workers=workers,
         items=items,
         read=read,
     )
     from raysys.evaluation.report import headline
 
     print(headline(results))
-    api.messages().print(f"Wrote {out / 'report.html'}")
+    api.messages().print(f"Wrote {out.rstrip('/')}/report.html")
 
 
 @app.command()
 def serve(
     model: ModelFolder,
-    port: Annotated[int, typer.Option(help="Port on 127.0.0.1; 0 picks a free one.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback it needs RAYSYS_READ_KEYS or RAYSYS_WRITE_KEYS.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="0 picks a free one.")] = 8000,
     shards: Annotated[int, typer.Option(help="User shards, each a deployment of its own.")] = 1,
+    replicas: Annotated[int, typer.Option(help="Of the router, the encoder, the ranker and each shard.")] = 1,
+    database: Annotated[
+        str | None, typer.Option(help=f"{DATABASE_HELP} By default, raysys.db beside the model.")
+    ] = None,
+    impressions: Annotated[bool, typer.Option("--impressions", help="Log who was shown what.")] = False,
 ) -> None:
     """Answer over HTTP until interrupted."""
-    with api.serve(model, port=port, shards=shards) as url:
-        print(f"Serving {model} at {url} (API: {url}/docs)", flush=True)
+    with api.serve(
+        model, host=host, port=port, shards=shards, replicas=replicas, database=database, impressions=impressions
+    ) as url:
+        print(f"Serving at {url} (API: {url}/docs)", flush=True)
         threading.Event().wait()
+
+
+@app.command()
+def export(
+    database: Annotated[str, typer.Option(help=DATABASE_HELP, envvar="RAYSYS_DATABASE")],
+    out: Annotated[str, typer.Option(help="The folder to write Parquet files to.")],
+) -> None:
+    """Write a service's items, events and impressions as tables, for the next training run."""
+    for name, rows in api.export(database, out).items():
+        api.messages().print(f"Wrote {rows:,} rows to {out.rstrip('/')}/{name}.parquet")
 
 
 def main(arguments: list[str] | None = None) -> None:

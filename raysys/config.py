@@ -29,6 +29,7 @@ TableName = Literal[
     "users",
     "history",
     "among",
+    "exclude",
     "truth",
     "recommendations",
     "user-embeddings",
@@ -114,7 +115,7 @@ class HeadSettings(Section):
 
 class BackboneSettings(Section):
     kind: Literal["als", "mf", "ngcf", "lightgcn"] = Field("als", description="The collaborative model.")
-    width: int = Field(256, ge=4, description="Width of its embeddings.")
+    width: int = Field(0, ge=0, description="Width of its embeddings; 0 chooses as for the vocabulary.")
     sweeps: int = Field(8, ge=1, description="ALS: passes over users and items.")
     confidence: float = Field(40.0, gt=0, description="ALS: extra weight of an interaction.")
     ridge: float = Field(100.0, gt=0, description="ALS: regularisation.")
@@ -127,7 +128,12 @@ class BackboneSettings(Section):
 
 
 class VocabularySettings(Section):
-    width: int = Field(256, ge=4, description="Width of user and item vectors.")
+    width: int = Field(
+        0, ge=0, description="Width of user and item vectors; 0 is 256, or 128 above 500,000 users, or 64 above 4M."
+    )
+    precision: Literal["auto", "float32", "float16"] = Field(
+        "auto", description="Of users' vectors and embeddings; float16 above 2M users with a sampled softmax."
+    )
     init: Literal["text", "collaborative", "random"] = Field(
         "text", description="Start users at the mean vector of their items, at their teacher's embedding, or at random."
     )
@@ -145,11 +151,21 @@ class VocabularySettings(Section):
 
 class TrainSettings(Section):
     workers: int | None = Field(None, ge=1, description="Ray Train workers; one for each GPU, or one without GPUs.")
+    cpus: int | None = Field(None, ge=1, description="Of each worker; as many as its share of the largest nodes.")
+    retries: int = Field(3, ge=0, description="How often a run goes on by itself after losing a worker.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where workers compute.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="Of the encoder in training; bfloat16 where the hardware has it."
     )
     zero_stage: int = Field(2, ge=1, le=3, description="DeepSpeed ZeRO stage.")
+    offload: bool = Field(False, description="Keep the encoder's weights in CPU memory between uses; needs stage 3.")
+    gradient_checkpointing: bool = Field(
+        False, description="Recompute the encoder's activations instead of keeping them."
+    )
+    softmax: Literal["auto", "full", "sampled"] = Field(
+        "auto", description="Over all users with Adam, or over a sample with row-wise Adagrad; sampled above 100,000."
+    )
+    negatives: int = Field(8192, ge=1, description="Users that a step of the sampled softmax draws.")
     epochs: int = Field(8, ge=1, description="Most epochs; validation picks the best.")
     patience: int = Field(3, ge=1, description="Stop after this many epochs without a better validation loss.")
     batch_size: int | None = Field(None, ge=1, description="Items a step over all workers; a 50th of them, 8 to 256.")
@@ -232,7 +248,26 @@ class Settings(Section):
             raise ValueError("vocabulary.guiding needs vocabulary.init=collaborative or random")
         if self.rerank.steps and not self.rerank.lora.rank:
             raise ValueError("rerank.steps needs rerank.lora.rank of at least 1")
+        if self.vocabulary.precision == "float16" and self.train.softmax == "full":
+            raise ValueError("vocabulary.precision=float16 needs train.softmax=sampled")
+        if self.train.offload and self.train.zero_stage != 3:
+            raise ValueError("train.offload needs train.zero_stage=3")
+        if {self.vocabulary.width, self.backbone.width} & {1, 2, 3}:
+            raise ValueError("vocabulary.width and backbone.width must be at least 4, or 0 to choose by size")
         return self
+
+    def sized(self, users: int) -> "Settings":
+        """A copy in which what was left to choose suits this many users."""
+        width = 256 if users <= 500_000 else 128 if users <= 4_000_000 else 64
+        softmax, precision = self.train.softmax, self.vocabulary.precision
+        if softmax == "auto":
+            softmax = "sampled" if users > 100_000 or precision == "float16" else "full"
+        if precision == "auto":
+            precision = "float16" if users > 2_000_000 and softmax == "sampled" else "float32"
+        vocabulary = {"width": self.vocabulary.width or width, "precision": precision}
+        return self.with_values(
+            {"vocabulary": vocabulary, "backbone.width": self.backbone.width or width, "train.softmax": softmax}
+        )
 
     def with_values(self, values: Mapping[str, Any]) -> "Settings":
         """A copy with overrides, whose keys may be dotted paths or nested mappings."""

@@ -18,6 +18,6 @@ def training_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def serving_dtype(device: torch.device) -> torch.dtype:
-    """On a CPU float32, in which an item's answer does not depend on the others in its batch."""
-    return training_dtype("auto", device) if device.type == "cuda" else torch.float32
+def int8_is_fast(device: torch.device) -> bool:
+    """Without VNNI instructions, torch multiplies int8 matrices more slowly than float32 ones."""
+    return device.type == "cpu" and torch.cpu._is_vnni_supported()

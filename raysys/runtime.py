@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -22,6 +23,7 @@ LOOPBACK = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+OBJECT_STORE_BYTES = 3 << 29  # Ray never gives these pages back, so beyond this it spills to disk
 
 
 def cores() -> int:
@@ -29,6 +31,13 @@ def cores() -> int:
     from joblib import cpu_count
 
     return cpu_count()
+
+
+def on_this_node() -> dict[str, Any]:
+    """Options that keep an actor beside the caller."""
+    import ray
+
+    return {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
 
 
 @contextmanager
@@ -92,7 +101,13 @@ def _start_embedded(stack: ExitStack) -> None:
     stack.callback(_stop, started)
     with environment(private_home(home)):
         try:
-            ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                object_store_memory=min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
         finally:
             started += set(psutil.Process().children()) - others
     if threading.current_thread() is threading.main_thread():

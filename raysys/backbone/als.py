@@ -1,6 +1,7 @@
 """Implicit ALS (Hu, Koren and Volinsky, 2008), solved by conjugate gradients."""
 
 from collections.abc import Callable
+from itertools import groupby
 
 import torch
 from scipy import sparse
@@ -11,6 +12,9 @@ from raysys.config import BackboneSettings
 from raysys.group import Group
 
 GRADIENT_STEPS = 3
+BLOCK = 1 << 14  # users solved at once
+EARLY_USERS = 1 << 20  # enough to bring the items near their end
+WHOLE_SWEEPS = 2
 
 
 def fit_als(
@@ -20,21 +24,39 @@ def fit_als(
     seed: int,
     device: torch.device,
     advance: Callable[[float], None],
+    start: Tensor | None = None,
 ) -> Embeddings:
-    """`likes` [this worker's users, items]. The result does not depend on the number of workers."""
-    by_user, by_item = (to_torch(matrix * settings.confidence, device) for matrix in (likes, likes.T))
+    """`likes` [this worker's users, items]. From the items' embeddings `start`, only the last sweeps are made.
+
+    Up to EARLY_USERS users, the result does not depend on the number of workers.
+    """
     users = torch.zeros(likes.shape[0], settings.width, device=device)
-    items = 0.1 * torch.randn(likes.shape[1], settings.width, generator=torch.Generator().manual_seed(seed)).to(device)
-    for sweep in range(settings.sweeps):
-        users = _improve(users, by_user, items, settings.ridge, Group())
-        items = _improve(items, by_item, users, settings.ridge, group)
-        advance((sweep + 1) / settings.sweeps)
+    items = 0.1 * torch.randn(likes.shape[1], settings.width, generator=torch.Generator().manual_seed(seed))
+    items = (items if start is None else start).to(device)
+    total, whole = sum(group.everyone(len(users))), min(WHOLE_SWEEPS, settings.sweeps)
+    early = [min(len(users), -(-len(users) * EARLY_USERS // total))] * (settings.sweeps - whole) * (start is None)
+    counts, done = [*early, *[len(users)] * whole], 0
+    for count, sweeps in groupby(counts):
+        confidence = likes[:count] * settings.confidence
+        blocks = [to_torch(confidence[first : first + BLOCK], device) for first in range(0, count, BLOCK)]
+        by_item = to_torch(confidence.T, device)
+        del confidence
+        for _ in sweeps:
+            gram = _gram(items, settings.ridge, Group())
+            for rows, block in zip(users[:count].split(BLOCK), blocks, strict=True):
+                rows.copy_(_improve(rows, block, items, gram, Group()))
+            items = _improve(items, by_item, users[:count], _gram(users[:count], settings.ridge, group), group)
+            done += count
+            advance(done / sum(counts))
     return Embeddings(users, items)
 
 
-def _improve(rows: Tensor, confidence: Tensor, fixed: Tensor, ridge: float, holders: Group) -> Tensor:
+def _gram(fixed: Tensor, ridge: float, holders: Group) -> Tensor:
+    return holders.sum(fixed.T @ fixed) + ridge * torch.eye(fixed.shape[1], device=fixed.device)
+
+
+def _improve(rows: Tensor, confidence: Tensor, fixed: Tensor, gram: Tensor, holders: Group) -> Tensor:
     """Move `rows` [n, d] towards their least-squares solution against `fixed` [m, d], which `holders` share."""
-    gram = holders.sum(fixed.T @ fixed) + ridge * torch.eye(fixed.shape[1], device=fixed.device)
 
     def apply(vectors: Tensor) -> Tensor:
         scores = torch.sparse.sampled_addmm(confidence, vectors, fixed.T, beta=0).values()

@@ -20,6 +20,11 @@ RANK: Final = "rank"
 SCORE: Final = "score"
 PROFILE: Final = "profile"
 TEXT: Final = "text"
+ATTRIBUTES: Final = "attributes"
+EXPIRES: Final = "expires_at"
+
+# Between the values of a list. Its second character counts as white space, so in prose it reads as a comma.
+LIST_SEPARATOR = ",\x1f"
 
 # Tried only when no header is the role's own name.
 ALIASES: dict[Role, list[str]] = {
@@ -70,6 +75,19 @@ def assign_roles(
                 f"name it with --column {role}=NAME, or pass --header if the file has no header row"
             )
     return roles
+
+
+def cell_text(value: object) -> str:
+    """A JSON value as the table reader would give it."""
+    if isinstance(value, list):
+        return LIST_SEPARATOR.join(cell_text(part) for part in value if part is not None)
+    return value if isinstance(value, str) else str(value).lower().removesuffix(".0")
+
+
+def value_text(value: object) -> str:
+    """The one spelling by which a value is matched, whether it came from JSON, Parquet or CSV."""
+    text = cell_text(value).strip()
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _cells(fields: Mapping[str, object]) -> dict[str, str]:

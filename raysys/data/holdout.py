@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from raysys.data.interactions import Split
-from raysys.data.pairs import Pairs, user_keys
+from raysys.data.pairs import Pairs
 
+BLOCK = 1 << 20
 HELD_OUT = 0.2  # of items and of the other items' pairs, as in the paper; of all pairs in a split by time
 
 
@@ -28,13 +28,16 @@ class Holdout:
         if self.item_split is None:
             return pairs
         pairs = pairs.where(pairs.split == Split.TRAIN)
-        mixed = user_keys(pairs.ids)[pairs.user] ^ pd.util.hash_array(pairs.item.astype(np.int64) + (self.seed << 32))
-        draw = pd.util.hash_array(mixed) / 2.0**64
-        held = pairs.time >= self.cutoff if self.kind == "time" else draw < HELD_OUT
+        parts = (slice(start, start + BLOCK) for start in range(0, max(1, len(pairs.user)), BLOCK))
+        return replace(pairs, split=np.concatenate([self._split(pairs, part, self.item_split) for part in parts]))
+
+    def _split(self, pairs: Pairs, part: slice, item_split: np.ndarray) -> np.ndarray:
+        draw = pairs.draws(self.seed, part)
+        held = pairs.time[part] >= self.cutoff if self.kind == "time" else draw < HELD_OUT
         half = 0.5 if self.kind == "time" else HELD_OUT / 2
         by_pair = np.where(held, np.where(draw < half, Split.VALIDATION, Split.TEST), Split.TRAIN)
-        by_item = self.item_split[pairs.item]
-        return replace(pairs, split=np.where(by_item == Split.TRAIN, by_pair, by_item).astype(np.int8))
+        by_item = item_split[pairs.item[part]]
+        return np.where(by_item == Split.TRAIN, by_pair, by_item).astype(np.int8)
 
 
 def random_holdout(usable: np.ndarray, seed: int) -> Holdout:

@@ -4,9 +4,11 @@ from enum import IntEnum
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from raysys.config import TYPE_WEIGHTS, ReadSettings, Settings, TableName
 from raysys.data.columns import ITEM, RATING, SPLIT, TIME, TYPE, USER, WEIGHT, plain
+from raysys.data.pairs import user_keys
 from raysys.data.tables import Batch, Source, Table
 from raysys.errors import InputError
 
@@ -22,6 +24,8 @@ SPLITS = {
     **{f"{kind}{name}": Split.VALIDATION for kind in ("", "warm", "cold") for name in ("val", "valid", "validation")},
     **{f"{kind}test": Split.TEST for kind in ("", "warm", "cold")},
 }
+JUDGED_USERS = 100_000
+SAMPLED = f"Only a random {JUDGED_USERS:,} of the table's users were judged."
 # The top of a rating scale, and its lowest like.
 SCALES = {1: 1.0, 5: 4.0, 10: 7.0, 100: 70.0}
 
@@ -47,7 +51,7 @@ def parse(batch: Batch, settings: Settings) -> pd.DataFrame:
         **{
             RATING: numbers(batch, RATING),
             WEIGHT: weight,
-            TIME: _times(batch, settings.read),
+            TIME: times(batch, settings.read),
             SPLIT: split.astype("int8"),
         }
     )
@@ -62,11 +66,23 @@ def read_interactions(source: Source, name: TableName, settings: Settings) -> pd
     return rows.assign(**{WEIGHT: weights})[weights != 0]
 
 
-def held_out_likes(rows: pd.DataFrame) -> pd.DataFrame:
-    """The distinct liked pairs among the test rows, or among all rows of a table with no split."""
-    if (rows[SPLIT] != Split.TRAIN).any():
-        rows = rows[rows[SPLIT] == Split.TEST]
-    return rows.loc[rows[WEIGHT] > 0, [USER, ITEM]].drop_duplicates()
+def held_out_likes(source: Source, name: TableName, settings: Settings) -> tuple[pd.DataFrame, bool]:
+    """The distinct liked pairs among the test rows, or among all rows of a table with no split.
+
+    Of a table with more than JUDGED_USERS users, only a fair sample of that many is kept; the flag says so.
+    """
+    rows, highest, has_split, limit = pd.DataFrame(), np.nan, False, np.iinfo(np.uint64).max
+    for batch in interactions_table(source, settings.read, name).batches():
+        more = parse(batch, settings)
+        highest, has_split = np.fmax(highest, more[RATING].max()), has_split or (more[SPLIT] != Split.TRAIN).any()
+        more["key"] = user_keys(more[USER])
+        rows = pd.concat([rows, more[more["key"] <= limit]], ignore_index=True)
+        rows = rows[rows[SPLIT] == Split.TEST] if has_split else rows
+        if len(keys := np.unique(rows["key"])) > JUDGED_USERS:
+            limit = keys[JUDGED_USERS - 1]
+            rows = rows[rows["key"] <= limit]
+    liked = signed_weights(rows, lowest_like(highest, settings.data.min_rating)) > 0
+    return rows.loc[liked, [USER, ITEM]].drop_duplicates(), limit < np.iinfo(np.uint64).max
 
 
 def lowest_like(highest: float | None, chosen: float | None) -> float | None:
@@ -119,28 +135,34 @@ def _cells(batch: Batch, column: str) -> pd.Series:
     return cells[cells.notna() & (cells != "")]
 
 
+def _floats(cells: pd.Series) -> pd.Series:
+    """NaN for what is no number. Arrow parses several times as fast as `pd.to_numeric`."""
+    numeric = cells.where(cells.str.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"))
+    return pd.Series(pa.array(numeric).cast(pa.float64()).to_numpy(zero_copy_only=False).copy(), cells.index)
+
+
 def numbers(batch: Batch, column: str) -> pd.Series:
     if column not in batch.frame:
         return pd.Series(np.nan, batch.frame.index)
     cells = _cells(batch, column)
     batch.refuse(cells.str.fullmatch(r"[1-9]\d{0,2},\d{3}"), f"{column} {{}} is ambiguous; drop the comma", cells)
-    values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
+    values = _floats(cells.str.replace(",", "."))
     batch.refuse(~np.isfinite(values), f"{column} {{}} is not a number", cells)
     return values.reindex(batch.frame.index)
 
 
-def _times(batch: Batch, options: ReadSettings) -> pd.Series:
+def times(batch: Batch, options: ReadSettings, column: str = TIME) -> pd.Series:
     """Numbers as they are, and dates as seconds since 1970."""
-    if TIME not in batch.frame:
+    if column not in batch.frame:
         return pd.Series(np.nan, batch.frame.index)
-    cells = _cells(batch, TIME)
-    values = pd.to_numeric(cells, errors="coerce").astype(float)
+    cells = _cells(batch, column)
+    values = _floats(cells)
     if np.isfinite(values.to_numpy()).all():
         return values.reindex(batch.frame.index)
     dates = cells[values.isna()]
     day_or_month = dates.str.match(r"\d{1,2}[/.-]\d{1,2}[/.-]")
     if options.date_order is None:
-        cause = "timestamp {} could be day or month first; pass --set read.date_order=dmy or mdy"
+        cause = f"{column} {{}} could be day or month first; pass --set read.date_order=dmy or mdy"
         batch.refuse(day_or_month, cause, dates)
     for form, chosen, day_first in (
         ("ISO8601", dates, False),
@@ -150,5 +172,6 @@ def _times(batch: Batch, options: ReadSettings) -> pd.Series:
         left = chosen[values[chosen.index].isna()]
         parsed = pd.to_datetime(left, format=form, dayfirst=day_first, utc=True, errors="coerce")
         values[left.index] = (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    batch.refuse(~np.isfinite(values), "timestamp {} is not a time; ignore the column with --column timestamp=", cells)
+    advice = "; ignore the column with --column timestamp=" if column == TIME else ""
+    batch.refuse(~np.isfinite(values), f"{column} {{}} is not a time{advice}", cells)
     return values.reindex(batch.frame.index)

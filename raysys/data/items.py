@@ -11,7 +11,9 @@ from raysys.data.columns import ITEM, TEXT, item_text, listed, plain
 from raysys.data.tables import Batch, Source, Table
 from raysys.errors import InputError
 
-NOT_TEXT_NAME = re.compile(r"(?i:(^|[\W_])(id|ids|url|uri|link|sku|uuid|asin|split))$|[a-z](Id|ID|Url|URL)$|^$")
+NOT_TEXT_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|ids|url|uri|link|sku|uuid|asin|split|attributes|expires_at))$|[a-z](Id|ID|Url|URL)$|^$"
+)
 NOT_TEXT_VALUE = re.compile(r"(?i)\s*(\w+://\S+|www\.\S+|true|false|[0-9a-f-]{16,}|\S+\.(jpe?g|png|gif|webp))\s*")
 WORD = re.compile(r"[^\W\d_]{2}")
 
@@ -44,17 +46,24 @@ def texts_of(batch: Batch, columns: Sequence[str]) -> pd.Series:
 def read_catalogue(
     table: Table, columns: Sequence[str] | None, text_required: bool = True
 ) -> tuple[ItemTexts, list[str]]:
-    """Every item, in order of id, and the text columns used. An item may repeat only with the same text."""
+    """Every item, in order of id, and the text columns used. An item may repeat only with the same text.
+
+    Files of `text` beside files of other columns, such as an export beside a catalogue, are later news and prevail.
+    """
     batches = list(table.batches())
-    frame = pd.concat([batch.frame for batch in batches])
+    originals = [batch for batch in batches if TEXT not in batch.frame] or batches
+    frame = pd.concat([batch.frame for batch in originals])
     if not (columns := list(columns or choose_text_columns(frame))) and text_required:
         raise InputError(f"{table.origin}: no column of text among {listed(list(frame))}; name one with --text-columns")
     texts: dict[str, str] = {}
-    for batch in batches:
+    for batch in originals:
         batch.require(columns)
         for row, item, text in zip(batch.frame.index, batch.frame[ITEM], texts_of(batch, columns), strict=True):
             if texts.setdefault(item, text) != text:
                 raise InputError(f"{batch.origin}, row {row}: item_id {item!r} appears again with another text")
+    for batch in (batch for batch in batches if TEXT in batch.frame and originals is not batches):
+        news = zip(batch.frame[ITEM], texts_of(batch, columns), strict=True)
+        texts |= {item: text or texts.get(item, "") for item, text in news}
     ids = sorted(texts)
     return ItemTexts(ids, [texts[item] for item in ids]), columns
 

@@ -1,7 +1,6 @@
 """Writing result tables, batch by batch, so that the file appears whole or not at all."""
 
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,23 +12,18 @@ from raysys.data.columns import EMBEDDING, ITEM, USER
 from raysys.data.formats import PARQUET
 from raysys.data.tables import FORMULA
 from raysys.errors import InputError
+from raysys.store.locations import Location, drafted
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
-def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
+def write_table(frames: Iterable[pd.DataFrame], path: Location) -> int:
     """Write in the format that the suffix names, and return the number of rows."""
     suffix = path.suffix.lower()
     if suffix not in {*PARQUET, *SEPARATORS, ".jsonl"} or path.is_dir():
         raise InputError(f"{path}: the output must be a .parquet, .csv, .tsv or .jsonl file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        rows = _write_parquet(frames, draft) if suffix in PARQUET else _write_text(frames, draft, suffix)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    return rows
+    with drafted(path) as draft:
+        return _write_parquet(frames, draft) if suffix in PARQUET else _write_text(frames, draft, suffix)
 
 
 def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> int:

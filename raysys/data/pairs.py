@@ -1,19 +1,21 @@
 """The interactions of a range of users, as flat arrays and as a table with one row a user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from raysys.data.columns import USER
 
+LISTS = ("item", "weight", "split", "time")
 
-def user_keys(ids: pd.Series | pd.Index) -> np.ndarray:
+
+def user_keys(ids: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
     """A stable 64-bit hash of each id. Users are stored in its order, so any range of rows is a fair sample."""
-    codes, distinct = pd.factorize(ids)
-    return pd.util.hash_array(np.asarray(distinct, dtype=object), categorize=False)[codes]
+    return pd.util.hash_array(np.asarray(ids, dtype=object), categorize=False)
 
 
 @dataclass(frozen=True)
@@ -21,30 +23,42 @@ class Pairs:
     """Distinct pairs, ordered by user and then by time."""
 
     ids: pd.Index  # one for each user
+    keys: np.ndarray  # their `user_keys`
     user: np.ndarray  # position in `ids`
     item: np.ndarray  # catalogue row
     weight: np.ndarray  # negative for a dislike
     split: np.ndarray
     time: np.ndarray
 
+    @property
+    def offsets(self) -> np.ndarray:
+        """Where each user's pairs start, and where the last one's end."""
+        return np.append(0, np.bincount(self.user, minlength=len(self.ids)).cumsum())
+
     def table(self) -> pa.Table:
-        offsets = pa.array(np.searchsorted(self.user, np.arange(len(self.ids) + 1)), pa.int64())
-        lists = {
-            name: pa.LargeListArray.from_arrays(offsets, pa.array(getattr(self, name)))
-            for name in ("item", "weight", "split", "time")
-        }
-        return pa.table({USER: pa.array(self.ids, pa.large_string()), **lists})
+        offsets = pa.array(self.offsets)
+        lists = {name: pa.LargeListArray.from_arrays(offsets, pa.array(getattr(self, name))) for name in LISTS}
+        return pa.table({USER: pa.array(self.ids, pa.large_string()), "key": self.keys, **lists})
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Pairs":
-        lists = {name: table[name].combine_chunks() for name in ("item", "weight", "split", "time")}
-        user = np.repeat(np.arange(len(table)), lists["item"].value_lengths().to_numpy())
-        flat = {name: column.flatten().to_numpy(zero_copy_only=False) for name, column in lists.items()}
-        return cls(pd.Index(table[USER].to_pandas()), user, **flat)
+        user = np.repeat(np.arange(len(table), dtype=np.int32), pc.list_value_length(table["item"]).to_numpy())
+        flat = {name: pc.list_flatten(table[name]).to_numpy() for name in LISTS}
+        return cls(pd.Index(table[USER].to_pandas()), table["key"].to_numpy(), user, **flat)
 
     def where(self, chosen: np.ndarray) -> "Pairs":
         """The same users with some of their pairs."""
-        return Pairs(self.ids, *(it[chosen] for it in (self.user, self.item, self.weight, self.split, self.time)))
+        if chosen.dtype == bool and chosen.all():
+            return self
+        return Pairs(self.ids, self.keys, *(getattr(self, name)[chosen] for name in ("user", *LISTS)))
+
+    def first(self, users: int) -> "Pairs":
+        return replace(self, ids=self.ids[:users], keys=self.keys[:users]).where(self.user < users)
+
+    def draws(self, seed: int, part: slice = slice(None)) -> np.ndarray:
+        """A number from 0 to 1 for each pair, which depends on nothing but the pair and the seed."""
+        items = pd.util.hash_array(self.item[part].astype(np.int64) + (seed << 32))
+        return pd.util.hash_array(self.keys[self.user[part]] ^ items) / 2.0**64
 
     def matrix(self, items: int) -> sparse.csr_array:
         """Signed weights [users, items]."""

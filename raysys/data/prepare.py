@@ -5,13 +5,11 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import ray
 
 from raysys.config import Settings
@@ -22,18 +20,20 @@ from raysys.data.items import ItemTexts
 from raysys.data.pairs import Pairs, damp, user_keys
 from raysys.data.tables import Table
 from raysys.errors import InputError
-from raysys.store.rows import part_path, parts_of
+from raysys.store.locations import Location, move
+from raysys.store.rows import load_parquet, part_path, parts_of, save_parquet
 
 PART_BYTES = 16 << 20  # of input, for each partition of the users
 MIN_ITEMS = 10
 TIME_SAMPLE = 100_000
+SAMPLE_USERS = 512  # that a thinned sample keeps of an item, on average
 
 
 @dataclass(frozen=True)
 class Log:
     """What the driver knows of the prepared log: totals and per-item figures, but nothing per user."""
 
-    folder: Path
+    folder: Location
     users: int
     counts: dict[str, int]
     min_rating: float | None
@@ -62,18 +62,18 @@ def quietly() -> Iterator[None]:
         logger.setLevel(before[1])
 
 
-def prepare(table: Table, items: ItemTexts, settings: Settings, folder: Path) -> Log:
+def prepare(table: Table, items: ItemTexts, settings: Settings, folder: Location) -> Log:
     """Write every user's train and validation pairs to `folder`, in ranges of user rows. Test rows are only counted."""
     files, catalogue = table.parts(), pd.Index(items.ids)
     partitions = 1 + table.size() // PART_BYTES
-    folder.mkdir(parents=True)
 
     def check(task: dict[str, np.ndarray]) -> Iterator[pa.Table]:
         for batch in files[task["id"][0]].batches(may_be_empty=True):
             rows = parse(batch, settings)
             rows[ITEM] = catalogue.get_indexer(rows[ITEM]).astype(np.int32)
             rows[RATING] = rows[RATING].mask(rows[SPLIT] == Split.TEST)
-            rows["part"] = ((user_keys(rows[USER]) >> 32) * partitions >> 32).astype(np.int32)
+            user, ids = pd.factorize(rows[USER])
+            rows["part"] = ((user_keys(ids) >> 32) * partitions >> 32).astype(np.int32)[user]
             yield pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
 
     tasks = ray.data.range(len(files), override_num_blocks=len(files))
@@ -82,29 +82,27 @@ def prepare(table: Table, items: ItemTexts, settings: Settings, folder: Path) ->
     min_rating = lowest_like(highest, settings.data.min_rating)
 
     def write(rows: pa.Table) -> pa.Table:
-        return _write_partition(rows.to_pandas(), len(catalogue), min_rating, folder)
+        return _write_partition(rows.to_pandas(), len(catalogue), min_rating, partitions, folder)
 
-    reports = _by(checked, "part", partitions, write).take_all()
+    # Each report has figures for every item, so they are added up as they come.
+    likes, first_seen = np.zeros(2 * len(catalogue), np.int64), np.full(len(catalogue), np.inf)
+    reports = []
+    for report in _by(checked, "part", partitions, write).iter_rows():
+        likes += np.frombuffer(report["likes"], np.int64)
+        first_seen = np.minimum(first_seen, np.frombuffer(report["first_seen"]))
+        reports.append({name: report[name] for name in ("part", "users", "counts", "digest", "times")})
     start = 0
     for report in sorted(reports, key=lambda report: report["part"]):
-        draft = folder / f"{report['part']}.draft"
-        draft.rename(part_path(folder, range(start, start + report["users"]), ".parquet"))
+        move(folder / f"{report['part']}.draft", part_path(folder, range(start, start + report["users"]), ".parquet"))
         start += report["users"]
 
     counts = {name: sum(int(report["counts"][name]) for report in reports) for name in reports[0]["counts"]}
     if counts["rows read"] == counts["rows with unknown items"]:
         raise InputError(f"{table.origin}: none of its item ids is in the items table")
     content = f"{sum(int(report['digest']) for report in reports) % 2**64}{items}"
-    return Log(
-        folder,
-        start,
-        counts,
-        min_rating,
-        hashlib.sha256(content.encode()).hexdigest(),
-        sum(np.asarray(report["likes"]) for report in reports).reshape(2, -1),  # type: ignore[union-attr]
-        np.min([report["first_seen"] for report in reports], 0),
-        np.concatenate([report["times"] for report in reports]),
-    )
+    fingerprint = hashlib.sha256(content.encode()).hexdigest()
+    times = np.concatenate([np.frombuffer(report["times"]) for report in reports])
+    return Log(folder, start, counts, min_rating, fingerprint, likes.reshape(2, -1), first_seen, times)
 
 
 def _by(rows: ray.data.Dataset, key: str, groups: int, function: Any) -> ray.data.Dataset:
@@ -114,9 +112,17 @@ def _by(rows: ray.data.Dataset, key: str, groups: int, function: Any) -> ray.dat
     return rows.groupby(key).map_groups(function, batch_format="pyarrow")
 
 
-def _write_partition(rows: pd.DataFrame, items: int, min_rating: float | None, folder: Path) -> pa.Table:
+def _write_partition(
+    rows: pd.DataFrame, items: int, min_rating: float | None, parts: int, folder: Location
+) -> pa.Table:
     part, counts = int(rows["part"].iloc[0]), {"rows read": len(rows)}
-    rows = rows.assign(**{WEIGHT: signed_weights(rows, min_rating)})[[USER, ITEM, WEIGHT, TIME, SPLIT]]
+    # Users become numbers in their final order, since numbers sort and compare far faster than text.
+    user, ids = pd.factorize(rows[USER], sort=True)
+    keys = user_keys(ids)
+    order = np.argsort(keys, kind="stable")
+    rows = rows.assign(**{USER: order.argsort()[user], WEIGHT: signed_weights(rows, min_rating)})[
+        [USER, ITEM, WEIGHT, TIME, SPLIT]
+    ]
 
     def leave_out(reason: str, kept: pd.DataFrame) -> pd.DataFrame:
         counts[reason] = len(rows) - len(kept)
@@ -129,11 +135,11 @@ def _write_partition(rows: pd.DataFrame, items: int, min_rating: float | None, f
     counts["dislikes (hidden, not learned)"] = int((rows[WEIGHT] < 0).sum())
     counts["likes"] = int((rows[WEIGHT] > 0).sum())
 
-    rows = rows.assign(key=user_keys(rows[USER])).sort_values(["key", USER, TIME, ITEM])
-    user, ids = pd.factorize(rows[USER])
+    rows = rows.iloc[np.lexsort((rows[ITEM], rows[TIME], rows[USER]))]
+    user, kept = pd.factorize(rows[USER].to_numpy())
     columns = rows[ITEM].to_numpy(), damp(rows[WEIGHT].to_numpy()), rows[SPLIT].to_numpy(), rows[TIME].to_numpy()
-    pairs = Pairs(ids, user, *columns)
-    pq.write_table(pairs.table(), folder / f"{part}.draft")
+    pairs = Pairs(ids[order[kept]], keys[order[kept]], user, *columns)
+    save_parquet(pairs.table(), folder / f"{part}.draft")
 
     fitted = pairs.likes(Split.TRAIN)
     first_seen = np.full(items, np.inf)
@@ -142,12 +148,14 @@ def _write_partition(rows: pd.DataFrame, items: int, min_rating: float | None, f
     counts["likes without a time"] = int(np.isnan(fitted.time).sum())
     report = {
         "part": part,
-        "users": len(ids),
+        "users": len(kept),
         "counts": counts,
-        "digest": str(pd.util.hash_pandas_object(rows.drop(columns=USER), index=False).to_numpy().sum()),
-        "likes": np.concatenate(likes).tolist(),
-        "first_seen": first_seen.tolist(),
-        "times": fitted.time[:: 1 + len(fitted.time) // TIME_SAMPLE].tolist(),
+        "digest": str(
+            pd.util.hash_pandas_object(rows.assign(**{USER: pairs.keys[user]}), index=False).to_numpy().sum()
+        ),
+        "likes": np.concatenate(likes).tobytes(),
+        "first_seen": first_seen.tobytes(),
+        "times": fitted.time[:: 1 + parts * len(fitted.time) // TIME_SAMPLE].tobytes(),
     }
     return pa.Table.from_pylist([report])
 
@@ -178,16 +186,21 @@ def plan_holdout(log: Log, items: ItemTexts, settings: Settings) -> Holdout:
     return holdout
 
 
-def item_samples(log: Log, items: ItemTexts, holdout: Holdout) -> ray.data.Dataset:
-    """One row for each item that has text and fitted likes: `item`, `text`, `users` and their `weights`."""
+def item_samples(log: Log, items: ItemTexts, holdout: Holdout, thinned: bool = False) -> ray.data.Dataset:
+    """One row for each item that has text and fitted likes: `item`, `text`, `users` and their `weights`.
+
+    A `thinned` sample keeps a popular item's users by chance, and weighs them up to match.
+    """
+    chance = np.minimum(1, SAMPLE_USERS / log.likes[0].clip(min=1) if thinned else np.ones(len(items.ids)))
     parts, texts = parts_of(log.folder, ".parquet"), pa.array(items.texts, pa.large_string())
     has_text = np.array([bool(text) for text in items.texts])
 
     def explode(task: dict[str, np.ndarray]) -> pa.Table:
         rows, path = parts[task["id"][0]]
-        pairs = holdout.apply(Pairs.from_table(pq.read_table(path))).likes(Split.TRAIN)
-        pairs = pairs.where(has_text[pairs.item])
-        columns = {"item": pairs.item, "user": pairs.user + rows.start, WEIGHT: pairs.weight}
+        pairs = holdout.apply(Pairs.from_table(load_parquet(path))).likes(Split.TRAIN)
+        pairs = pairs.where(has_text[pairs.item] & (pairs.draws(-1) < chance[pairs.item]))
+        weights = (pairs.weight / chance[pairs.item]).astype(np.float32)
+        columns = {"item": pairs.item, "user": pairs.user.astype(np.int64) + rows.start, WEIGHT: weights}
         return pa.table({**columns, "bucket": pairs.item.astype(np.int64) * len(parts) // len(texts)})
 
     def collect(pairs: pa.Table) -> pa.Table:

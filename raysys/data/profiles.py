@@ -1,12 +1,15 @@
 """Reading the users table, whose columns make a user's profile."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
+import numpy as np
 import pandas as pd
 
 from raysys.config import ReadSettings
 from raysys.data.columns import USER, listed, profile_text
 from raysys.data.items import NOT_TEXT_NAME
+from raysys.data.pairs import user_keys
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
 
@@ -32,10 +35,14 @@ def stream_profiles(table: Table, columns: Sequence[str]) -> Iterator[pd.Series]
         yield pd.Series(texts, batch.frame[USER].tolist(), dtype=object)
 
 
-def read_profiles(table: Table, columns: Sequence[str]) -> dict[str, str]:
-    """Each user's first profile, in the table's order."""
-    profiles: dict[str, str] = {}
+def distinct_profiles(table: Table, columns: Sequence[str], size: int) -> Iterator[dict[str, str]]:
+    """Each user once, with their first profile, in the table's order and in parts of at most `size`."""
+    seen = np.zeros(0, np.uint64)  # hashes, which take a tenth of the room of ids
     for batch in stream_profiles(table, columns):
-        for user, profile in zip(batch.index, batch.tolist(), strict=True):
+        profiles: dict[str, str] = {}
+        for user, profile in zip(batch.index.tolist(), batch.tolist(), strict=True):
             profiles[user] = profiles.get(user) or profile
-    return profiles
+        keys = user_keys(np.array(list(profiles), dtype=object))
+        fresh = list(compress(profiles.items(), ~np.isin(keys, seen)))
+        seen = np.append(seen, keys)
+        yield from (dict(fresh[start : start + size]) for start in range(0, len(fresh), size))

@@ -4,11 +4,11 @@ import csv
 import glob
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, TypeGuard
 
 import duckdb
 import pandas as pd
@@ -16,14 +16,25 @@ import pyarrow as pa
 
 from raysys.config import ReadSettings, Role, TableName
 from raysys.data import formats
-from raysys.data.columns import EMBEDDING, ITEM, USER, assign_roles, candidates, listed, plain
+from raysys.data.columns import EMBEDDING, ITEM, LIST_SEPARATOR, USER, assign_roles, candidates, listed, plain
 from raysys.errors import InputError
+from raysys.store.locations import Location, fetched, file_sizes, locate
 
-Source: TypeAlias = str | Path | pd.DataFrame
+
+class Several(tuple[str | Location, ...]):
+    """Files, folders or globs that make up one table."""
+
+
+Source: TypeAlias = str | Location | pd.DataFrame | Several
 
 BATCH_ROWS = 1 << 18
 # A cell that a spreadsheet would run as a formula, behind any apostrophes. CSV output adds one apostrophe.
 FORMULA = "'*[=+\\-@\t\r]"
+
+
+def is_source(value: object) -> TypeGuard[Source]:
+    """Whether it names a table, and is not just a sequence of values."""
+    return isinstance(value, str | Location | pd.DataFrame | Several)
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Table:
-    """A file, folder, glob or DataFrame, with the roles that its columns must or may have.
+    """A file, folder, glob, several of those, or a DataFrame, with the roles that its columns must or may have.
 
     Columns with a role come back under the role's name. `others` keeps the rest, under their own names.
     """
@@ -67,33 +78,21 @@ class Table:
 
     @property
     def origin(self) -> str:
-        return f"the {self.name} DataFrame" if isinstance(self.source, pd.DataFrame) else str(self.source)
+        if isinstance(self.source, pd.DataFrame):
+            return f"the {self.name} DataFrame"
+        return ", ".join(map(str, self.source)) if isinstance(self.source, Several) else str(self.source)
 
     def parts(self) -> list["Table"]:
         """One table for each file, so that files can be read side by side."""
         if isinstance(self.source, pd.DataFrame):
             return [self]
-        if "://" in str(self.source):
-            raise InputError(f"{self.source}: tables are read from local or mounted paths, not from URLs")
-        path = Path(self.source).expanduser()
-        if path.is_dir():
-            known = formats.PARQUET | formats.JSON | formats.DELIMITED
-            files = [
-                file
-                for file in path.rglob("*")
-                if formats.format_of(file) in known
-                and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-            ]
-        else:
-            files = [path] if path.exists() else [Path(file) for file in glob.glob(str(path), recursive=True)]
-        if not (files := sorted(file for file in files if file.is_file())):
-            raise InputError(f"{self.source}: no such file, and no table files under that name")
-        return [replace(self, source=file.absolute()) for file in files]
+        places = self.source if isinstance(self.source, Several) else (self.source,)
+        return [replace(self, source=file) for place in places for file in _files(place)]
 
     def size(self) -> int:
         """Roughly how many bytes the table takes where it lies."""
         sources = [part.source for part in self.parts()]
-        return sum(16 * len(it) if isinstance(it, pd.DataFrame) else Path(it).stat().st_size for it in sources)
+        return sum(it.stat().st_size if isinstance(it, Location) else 16 * len(it) for it in sources)
 
     def batches(self, rows: int = BATCH_ROWS, *, may_be_empty: bool = False) -> Generator[Batch, None, None]:
         empty = True
@@ -149,15 +148,14 @@ class Table:
             return all(candidates(fields, role, self.options, sole_id=True) for role in self.required)
 
         try:
-            with (
-                _database().cursor() as connection,
-                nullcontext(formats.describe(connection.from_df(self._with_columns(self.source))))
-                if isinstance(self.source, pd.DataFrame)
-                else formats.open_file(
-                    connection, Path(self.source), self.options, self.options.headers.get(self.name), is_header
-                ) as opened,
-            ):
-                yield opened
+            with ExitStack() as stack:
+                connection = stack.enter_context(_database().cursor())
+                if isinstance(self.source, pd.DataFrame):
+                    yield formats.describe(connection.from_df(self._with_columns(self.source)))
+                else:
+                    assert isinstance(self.source, Location)
+                    path, names = stack.enter_context(fetched(self.source)), self.options.headers.get(self.name)
+                    yield stack.enter_context(formats.open_file(connection, path, self.options, names, is_header))
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
             self._explain(error)
 
@@ -175,13 +173,33 @@ class Table:
         raise InputError(f"{self.origin}: {cause}") from None
 
 
+def _files(place: str | Location) -> list[Location]:
+    path = locate(place)
+    files: list[Location]
+    if path.is_dir():
+        known = formats.PARQUET | formats.JSON | formats.DELIMITED
+        names = (name for name in file_sizes(path) if not re.search("(^|/)[._]", name))
+        files = [path / name for name in names if formats.format_of(Path(name)) in known]
+    elif path.exists():
+        files = [path]
+    elif isinstance(path, Path):
+        files = [Path(file) for file in sorted(glob.glob(str(path), recursive=True))]
+    else:
+        files = [path.with_segments(f"s3://{file}") for file in sorted(path.fs.glob(path.path))]
+    if not (files := [file.absolute() for file in files if file.is_file()]):
+        raise InputError(f"{place}: no such file, and no table files under that name")
+    return files
+
+
 def _as_text(place: int, kind: str, role: Role | None) -> str:
     """SQL that gives a column the same text whichever format held it."""
     column = f"#{place + 1}"
     if role == EMBEDDING:
         return f"CAST({column} AS FLOAT[])"
     if kind.endswith("]"):
-        return f"array_to_string({column}, ', ')"
+        return f"array_to_string({column}, '{LIST_SEPARATOR}')"
+    if kind.startswith(("STRUCT", "MAP")):
+        return f"CAST(to_json({column}) AS VARCHAR)"
     if kind in ("FLOAT", "DOUBLE"):
         return f"regexp_replace(nullif(CAST({column} AS VARCHAR), 'nan'), '\\.0$', '')"
     if kind == "CSV" and role in (USER, ITEM):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from raysys.config import ReadSettings, Settings
 from raysys.data.columns import ITEM, RANK, SCORE, SPLIT, USER, WEIGHT
-from raysys.data.interactions import Split, held_out_likes, numbers, read_interactions
+from raysys.data.interactions import SAMPLED, Split, held_out_likes, numbers, read_interactions
 from raysys.data.items import items_table, read_catalogue
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
@@ -24,13 +24,13 @@ def evaluate_lists(
     """`interactions`, which the system was trained on, give the popularity baseline."""
     settings = Settings(read=options)
     (ids, texts), _ = read_catalogue(items_table(items, options), None, text_required=False)
-    likes = held_out_likes(read_interactions(truth, "truth", settings))
+    likes, sampled = held_out_likes(truth, "truth", settings)
     if likes.empty:
         raise InputError("the truth table has no held-out likes")
     users, catalogue = pd.Index(likes[USER].unique()), pd.Index(ids)
     judge = Truth(users.tolist(), _matrix(likes, users, catalogue), np.bincount(users.get_indexer(likes[USER])))
     table = Table(recommendations, "recommendations", [USER, ITEM], [RANK, SCORE], options=options)
-    lists, notes = _read_lists(table, users, catalogue), []
+    lists, notes = _read_lists(table, users, catalogue), [SAMPLED] * sampled
     if silent := int((lists.rows < 0).all(1).sum()):
         notes.append(f"{silent:,} of the truth's {len(users):,} users have no list, and score zero.")
 

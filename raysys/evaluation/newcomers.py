@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 
 from raysys.data.columns import USER
 from raysys.evaluation.diagnosis import diagnose
@@ -44,10 +45,11 @@ class Trial:
         self.texts, depth = ranker.catalogue.texts, max(k, DEPTH)
         self.queries: list[str] = []
         found: dict[Any, list[Ranked]] = defaultdict(list)
-        random = torch.Generator().manual_seed(0)
+        random, seen = torch.Generator().manual_seed(0), []
         for start in range(0, len(visitors), BATCH):
             arrivals = recommender.arrivals(visitors[start : start + BATCH])
             allowed = ranker.allowed(arrivals.users)
+            seen.append(arrivals.users.history)
             pool = newcomers.pool(arrivals, allowed, depth)
             found["random"].append(top_k(torch.rand(allowed.shape, generator=random), allowed, k))
             found["blend"].append(newcomers.rank(pool, depth, spread))
@@ -58,8 +60,7 @@ class Trial:
             self.queries += map(newcomers.query, arrivals.profiles, arrivals.recent)
         self.retrievers = [*pool.retrieved, "union", "blend"]
         self.lists = {name: Lists.of(parts) for name, parts in found.items()}
-        seen = recommender.arrivals(visitors).users.history
-        self.popular = most_liked(ranker.catalogue.tensors["likes"].numpy(), seen, depth)
+        self.popular = most_liked(ranker.catalogue.tensors["likes"].numpy(), sparse.vstack(seen, "csr"), depth)
 
     def logits(self, reranker: "Reranker", lists: Lists, users: int, pool: int) -> np.ndarray:
         """The cross-encoder's [users, pool], and -inf past a list's end. A user with no query keeps the given order."""

@@ -2,10 +2,11 @@
 
 import json
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from raysys.store.locations import Location, drafted, remove, write_whole
 
 
 def _table(title: str, columns: dict[str, Any], first: str) -> list[str]:
@@ -34,17 +35,16 @@ def headline(results: dict[str, Any]) -> str:
     return "\n".join(lines + results.get("verdict", []) + results.get("notes", []))
 
 
-def write_report(results: dict[str, Any], per_user: pd.DataFrame | None, folder: Path) -> None:
+def write_report(results: dict[str, Any], per_user: pd.DataFrame | None, folder: Location) -> None:
     from jinja2 import Environment
 
     from raysys.evaluation import plots
 
-    folder.mkdir(parents=True, exist_ok=True)
     template = (files("raysys.evaluation") / "report.html").read_text(encoding="utf-8")
-    (folder / "report.html").write_text(
-        Environment(autoescape=True).from_string(template).render(results, plots=plots), "utf-8"
-    )
-    (folder / "metrics.json").write_text(json.dumps(results, indent=1))
-    (folder / "users.parquet").unlink(missing_ok=True)
+    page = Environment(autoescape=True).from_string(template).render(results, plots=plots)
+    write_whole(folder / "report.html", page.encode())
+    write_whole(folder / "metrics.json", json.dumps(results, indent=1).encode())
+    remove(folder / "users.parquet")
     if per_user is not None:
-        per_user.to_parquet(folder / "users.parquet", index=False)
+        with drafted(folder / "users.parquet") as draft:
+            per_user.to_parquet(draft, index=False)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from raysys.data.columns import ITEM, USER
-from raysys.data.pairs import Pairs
 from raysys.errors import InputError
 from raysys.evaluation.diagnosis import against_popularity, diagnose, verdict
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     from raysys.newcomers.reranker import Reranker
 
 ITEM_K, USER_K = 20, 10  # the two papers' list lengths
-USERS_AT_ONCE = 1 << 16
+USERS_AT_ONCE = 1 << 14
 DIAGNOSED_USERS = 2000
 SAMPLED_ITEMS = 2000
 
@@ -117,11 +116,11 @@ def _reranker(model: "Model", notes: list[str]) -> "Reranker | None":
 
 def _unfitted(model: "Model", likes: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     user, ids = pd.factorize(likes[USER])
-    owned = model.shard.positions.get_indexer(ids.astype(object))
-    history = Pairs.from_table(model.shard.table.take(owned[owned >= 0]))
-    width = len(model.catalogue) + 1
-    known = np.flatnonzero(owned >= 0)[history.user] * width + history.item + 1
-    fitted = np.isin(user * width + model.catalogue.rows(likes[ITEM].tolist()) + 1, known)
+    rows, fitted = model.catalogue.rows(likes[ITEM].tolist()), np.zeros(len(likes), bool)
+    for start in range(0, len(ids), USERS_AT_ONCE):
+        history = model.shard.look_up(ids[start : start + USERS_AT_ONCE].tolist(), len(model.catalogue)).history
+        if len(part := np.flatnonzero((user // USERS_AT_ONCE == start // USERS_AT_ONCE) & (rows >= 0))):
+            fitted[part] = history[user[part] - start, rows[part]] != 0
     if 0 < fitted.sum() < len(fitted):
         notes.append(f"Left out {fitted.sum():,} pairs that the model was fitted on.")
     return likes[~fitted]
@@ -167,7 +166,7 @@ def _audience_exposure(model: "Model", k: int) -> dict[str, Any]:
     cold = available & model.catalogue.cold
     rows = np.flatnonzero(cold if cold.sum() >= 100 else available)
     ids = _audiences(model, rows[:: 1 + len(rows) // SAMPLED_ITEMS], k)
-    return concentration(model.shard.positions.get_indexer(ids.ravel()).reshape(ids.shape), model.manifest.users)
+    return concentration(pd.factorize(ids.ravel())[0].reshape(ids.shape), model.manifest.users)
 
 
 def _precision(model: "Model", likes: pd.DataFrame, k: int) -> dict[str, Any] | None:
@@ -177,9 +176,7 @@ def _precision(model: "Model", likes: pd.DataFrame, k: int) -> dict[str, Any] | 
     cold = (rows >= 0) & model.catalogue.cold[rows]
     if not cold.any():
         return None
-    pairs = Pairs.from_table(model.shard.table)
-    activity = np.bincount(pairs.user[pairs.weight > 0], minlength=len(pairs.ids))
-    most_active = set(pairs.ids[np.argsort(-activity, kind="stable")[:k]])
+    most_active = {user for _, user in sorted(model.shard.most_active(k), key=lambda it: -it[0])[:k]}
     found = zip(liked[cold], _audiences(model, rows[cold], k), strict=True)
     hits = np.array([[len(fans & set(top)), len(fans & most_active)] for fans, top in found])
     return {"items": len(hits), "model": interval(hits[:, 0] / k), "most_active": interval(hits[:, 1] / k)}

@@ -9,17 +9,19 @@ from raysys.config import LoraSettings
 from raysys.errors import InputError
 
 
+def blocks_of(model: Any) -> tuple[str, nn.ModuleList]:
+    """The transformer blocks, and their name within the model."""
+    lists = ((name, module) for name, module in model.named_modules() if isinstance(module, nn.ModuleList))
+    return next((name, blocks) for name, blocks in lists if len(blocks) == model.config.num_hidden_layers)
+
+
 def add_adapters(model: Any, lora: LoraSettings) -> None:
     """Adapt every linear layer of the top `lora.layers` blocks. Only the adapters are left trainable."""
     from peft import LoraConfig, inject_adapter_in_model
     from transformers.pytorch_utils import Conv1D
 
-    depth = model.config.num_hidden_layers
-    prefix, blocks = next(
-        (name, module)
-        for name, module in model.named_modules()
-        if isinstance(module, nn.ModuleList) and len(module) == depth
-    )
+    prefix, blocks = blocks_of(model)
+    depth = len(blocks)
     targets = {
         f"{prefix}.{index}.{name}": module
         for index in range(max(0, depth - (lora.layers or depth)), depth)

@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from raysys.config import EncoderSettings
 from raysys.errors import InputError
+from raysys.model.adapters import blocks_of
 from raysys.model.hub import load_pretrained
 from raysys.model.prompt import Prompt
 
@@ -45,6 +48,14 @@ class Encoder(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def for_inference(self, device: torch.device) -> "Encoder":
+        return self.eval().to(device)
+
+    def recompute_activations(self) -> None:
+        """Keep only each block's input for the backward pass."""
+        for block in blocks_of(self.model)[1]:
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def tokenize(self, texts: list[str]) -> list[Tokens]:
         return self._tokenize([text[: self.max_tokens * CHARACTERS_PER_TOKEN] for text in texts]) if texts else []

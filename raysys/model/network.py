@@ -1,18 +1,18 @@
 """The encoder and the head together: what DeepSpeed trains, and what serving loads."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from raysys.config import Settings
+from raysys.hardware import training_dtype
 from raysys.model.adapters import cast_parameters, load_adapters
 from raysys.model.encoder import Encoder, SentenceEncoder, load_encoder
 from raysys.model.head import Head
-from raysys.store.rows import under
+from raysys.store.locations import Location
+from raysys.store.rows import load_tensors, under
 
 PIECE = 16  # texts that are padded to one length in training
 
@@ -56,14 +56,23 @@ class Encoded(NamedTuple):
 class TrainedNetwork:
     """A saved network, with its adapters merged."""
 
-    def __init__(self, path: Path, settings: Settings, device: torch.device, dtype: torch.dtype) -> None:
-        self.encoder = load_encoder(settings.encoder)
+    def __init__(
+        self, path: Location, settings: Settings, device: torch.device, dtype: torch.dtype | None = None
+    ) -> None:
+        """Without a `dtype`, the encoder runs in the fastest way that serving can use."""
+        # Merging adapters in float32 spares a rounding, but a large model has no room for that copy.
+        self.encoder = load_encoder(
+            settings.encoder, (dtype or training_dtype("auto", device)) if device.type == "cuda" else torch.float32
+        )
         self.head = Head(self.encoder.width, settings.vocabulary.width, settings.head).eval()
-        weights = load_file(path)
+        weights = load_tensors(path)
         self.head.load_state_dict(under("head.", weights))
         if settings.encoder.lora.rank:
             load_adapters(self.encoder.model, settings.encoder.lora, under("encoder.model.", weights))
-        cast_parameters(self.encoder.eval().to(device), dtype)
+        if dtype is None:
+            self.encoder = self.encoder.for_inference(device)
+        else:
+            cast_parameters(self.encoder.eval().to(device), dtype)
         self.head.to(device)
 
     @torch.no_grad()

@@ -20,6 +20,8 @@ LIKES_A_STEP = 256  # a small log gets fewer steps
 RATE = 5e-3
 DECAY = 0.2
 DISCOUNT = 0.92  # of each further like ahead, when there is a last like for it to follow
+WARM_START_EFFORT = 0.25
+BY_ITEM = ("liked", "wanted", "bias")  # the weights with a row for each item
 SOFTMAX_ITEMS = 4096  # beyond, the normaliser is sampled
 
 
@@ -73,18 +75,25 @@ def fit_next_likes(
     group: Group,
     seed: int,
     advance: Callable[[float], None],
+    warm_start: Callable[[dict[str, Tensor]], dict[str, Tensor]] | None = None,
 ) -> NextLikes:
-    """`attributes` has a row for each of this worker's users; `counts` [items] are the likes on all workers."""
+    """`attributes` has a row for each of this worker's users; `counts` [items] are the likes on all workers.
+
+    `warm_start` turns fresh weights into those to go on from, with fewer and smaller steps.
+    """
     torch.manual_seed(seed)
     model = NextLikes(len(counts), attributes.shape[1])
     model.bias.data = (counts + 1.0).log()
+    effort = WARM_START_EFFORT if warm_start else 1.0
+    if warm_start:
+        model.load_state_dict(warm_start(model.state_dict()))
     torch.manual_seed(seed + 1 + group.rank)
     free = [model.bias, model.recency]
     decayed = [parameter for parameter in model.parameters() if all(parameter is not it for it in free)]
     groups = [{"params": decayed, "weight_decay": DECAY}, {"params": free, "weight_decay": 0.0}]
     optimiser = torch.optim.AdamW(groups, fused=True)
     proposal = torch.nn.functional.normalize((counts + 1.0) ** 0.75, p=1, dim=0)
-    steps = min(MAX_STEPS, 20 + int(counts.sum()) // LIKES_A_STEP)
+    steps = int(effort * min(MAX_STEPS, 20 + int(counts.sum()) // LIKES_A_STEP))
     for step in range(steps):
         moments = timeline.mixed(len(group.share(MOMENTS_A_STEP)))
         shown, ahead = (torch.from_numpy(timeline.items(it)).long() for it in (moments.shown, moments.ahead))
@@ -98,7 +107,7 @@ def fit_next_likes(
         (-(log_p * weights).sum() / group.sum(weights.sum())).backward()
         group.sum_gradients(model.parameters())
         for parameters in optimiser.param_groups:
-            parameters["lr"] = RATE * (1 - step / steps)
+            parameters["lr"] = effort * RATE * (1 - step / steps)
         optimiser.step()
         advance((step + 1) / steps)
     return model.eval().requires_grad_(False)

@@ -4,26 +4,28 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
+from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize, pad
 
 from raysys.newcomers.attributes import Attributes
 from raysys.newcomers.next_likes import NextLikes
 from raysys.newcomers.replay import SHOWN
-from raysys.newcomers.retrieval import Bm25, MeaningIndex, union
+from raysys.newcomers.retrieval import Bm25, nearest, union
 from raysys.ranking.blend import Blend
 from raysys.ranking.placement import standardise
 from raysys.ranking.ranker import Ranked, Ranker, top_k
 from raysys.ranking.signals import SIGNALS as USUAL_SIGNALS
+from raysys.ranking.signals import Slate
 from raysys.search.shard import Users
 from raysys.store import folder as files
-from raysys.store.rows import Tensors, save_tensors, under
+from raysys.store.locations import Location, write_whole
+from raysys.store.rows import Tensors, load_tensors, save_tensors, under
 
 SIGNALS = (*USUAL_SIGNALS, "next", "history_similarity", "profile_similarity", "bm25", "novelty")
 DEPTH = 200  # candidates from each retriever
@@ -54,15 +56,23 @@ class Fitted:
     text: Tensors  # `meaning` [items, d] under the profile encoder, and the `centre` and `spread` that standardised it
     blend: Blend
 
-    def save(self, folder: Path) -> None:
+    def meaning_of(self, texts: list[str], encode: Callable[[list[str]], Tensor]) -> Tensor:
+        """Unit vectors, and zeros for empty texts. Each distinct text is encoded once."""
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(filter(None, texts)), 1)}
+        vectors = torch.zeros(1 + len(distinct), len(self.text["centre"]))
+        if distinct:
+            vectors[1:] = standardise(encode(list(distinct)).cpu(), self.text)
+        return vectors[[distinct.get(text, 0) for text in texts]]
+
+    def save(self, folder: Location) -> None:
         parts = {"next_likes": self.next_likes.state_dict(), "text": self.text, "blend": self.blend.state_dict()}
         tensors = {f"{part}.{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
         save_tensors(tensors, folder / files.NEWCOMERS)
-        (folder / files.ATTRIBUTES).write_text(json.dumps(self.attributes.terms))
+        write_whole(folder / files.ATTRIBUTES, json.dumps(self.attributes.terms).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> "Fitted":
-        tensors, terms = load_file(folder / files.NEWCOMERS), json.loads((folder / files.ATTRIBUTES).read_bytes())
+    def load(cls, folder: Location) -> "Fitted":
+        tensors, terms = load_tensors(folder / files.NEWCOMERS), json.loads((folder / files.ATTRIBUTES).read_bytes())
         with torch.device("meta"):
             next_likes = NextLikes(len(tensors["next_likes.bias"]), len(terms) + 1)
         next_likes.load_state_dict(under("next_likes.", tensors), assign=True)
@@ -73,33 +83,35 @@ class Fitted:
 
 class NewcomerRanker:
     def __init__(self, ranker: Ranker, fitted: Fitted, encode: Callable[[list[str]], Tensor]) -> None:
-        """`encode` gives the profile encoder's features. The ranker's catalogue may have grown since training."""
+        """`encode` gives the profile encoder's features. The ranker's catalogue must still be as it was trained."""
         self.ranker, self.catalogue, self.fitted, self.encode = ranker, ranker.catalogue, fitted, encode
-        self.cold = torch.from_numpy(self.catalogue.cold)
+        self.catalogue.tensors["meaning"] = fitted.text["meaning"].clone()
+        self._texts = list(self.catalogue.texts)
+        self._by_word: WeakKeyDictionary[Slate, sparse.csr_array] = WeakKeyDictionary()
 
     def with_blend(self, blend: Blend) -> None:
         self.fitted = replace(self.fitted, blend=blend)
 
-    @cached_property
-    def meaning(self) -> Tensor:
-        known = self.fitted.text["meaning"]
-        return torch.cat([known, self._meaning_of(self.catalogue.texts[len(known) :])])
+    @property
+    def cold(self) -> Tensor:
+        return torch.from_numpy(self.catalogue.cold)
 
-    @cached_property
-    def index(self) -> MeaningIndex:
-        return MeaningIndex(self.meaning)
+    @property
+    def meaning(self) -> Tensor:
+        return self.catalogue.tensors["meaning"]
 
     @cached_property
     def bm25(self) -> Bm25:
-        return Bm25(self.catalogue.texts, len(self.fitted.text["meaning"]))
+        return Bm25(self._texts)
 
-    def _meaning_of(self, texts: list[str]) -> Tensor:
-        """Unit vectors, and zeros for empty texts. Each distinct text is encoded once."""
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(filter(None, texts)), 1)}
-        vectors = torch.zeros(1 + len(distinct), len(self.fitted.text["centre"]))
-        if distinct:
-            vectors[1:] = standardise(self.encode(list(distinct)).cpu(), self.fitted.text)
-        return vectors[[distinct.get(text, 0) for text in texts]]
+    def _word_scores(self, texts: list[str]) -> Tensor:
+        """[texts, items]."""
+        queries, scores = self.bm25.queries(texts), torch.zeros(len(texts), len(self.catalogue))
+        for slate in self.ranker.slates:
+            if slate not in self._by_word:
+                self._by_word[slate] = self.bm25.index([self.catalogue.texts[row] for row in slate.rows.tolist()])
+            scores.index_copy_(1, slate.rows, torch.from_numpy((queries @ self._by_word[slate]).toarray()))
+        return scores
 
     def query(self, profile: str, recent: list[int]) -> str:
         """What is known of a newcomer, as text."""
@@ -110,7 +122,7 @@ class NewcomerRanker:
     def pool(self, arrivals: Arrivals, allowed: Tensor, depth: int = DEPTH) -> Pool:
         """Candidates among the `allowed` items [users, items], with their signals."""
         profiles, count = [profile[:PROFILE_CHARACTERS] for profile in arrivals.profiles], len(arrivals.profiles)
-        usual = torch.empty(len(USUAL_SIGNALS), count, len(self.catalogue))
+        usual = torch.zeros(len(USUAL_SIGNALS), count, len(self.catalogue))
         for slate in self.ranker.slates:
             usual.index_copy_(2, slate.rows, slate.signals(arrivals.users))
         named = dict(zip(USUAL_SIGNALS, usual, strict=True))
@@ -123,11 +135,14 @@ class NewcomerRanker:
 
         starts = torch.tensor(np.cumsum([0, *map(len, arrivals.recent)])[:-1])
         likes = torch.tensor([row for recent in arrivals.recent for row in recent], dtype=torch.long)
-        history, profile = normalize(embedding_bag(likes, self.meaning, starts)), self._meaning_of(profiles)
-        by_words = self.bm25([*profiles, *map(self.query, profiles, arrivals.recent)])
+        history, profile = (
+            normalize(embedding_bag(likes, self.meaning, starts)),
+            self.fitted.meaning_of(profiles, self.encode),
+        )
+        by_words = self._word_scores([*profiles, *map(self.query, profiles, arrivals.recent)])
         has_likes = torch.tensor([bool(recent) for recent in arrivals.recent])[:, None]
         retrieved = {
-            "embedding": self.index.search(normalize(history + profile), allowed, depth),
+            "embedding": nearest(normalize(history + profile), self.meaning, allowed, depth),
             "bm25": top_k(by_words[count:], allowed & (by_words[count:] > 0), depth),
             "popularity": top_k(named["popularity"], allowed, depth),
             "next likes": top_k(following, allowed & ~self.cold, depth),

@@ -1,11 +1,9 @@
 """A cross-encoder that reads a newcomer's profile and likes together with each of their best candidates."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from raysys.config import RerankSettings
@@ -13,7 +11,8 @@ from raysys.hardware import default_device, training_dtype
 from raysys.model.adapters import cast_parameters, load_adapters
 from raysys.model.hub import load_pretrained
 from raysys.ranking.listing import Listing
-from raysys.store.rows import under
+from raysys.store.locations import Location
+from raysys.store.rows import load_tensors, under
 
 PAIRS_AT_ONCE = 64
 
@@ -60,9 +59,9 @@ class Calibration(NamedTuple):
 
 
 class Reranker:
-    def __init__(self, settings: RerankSettings, path: Path | None, device: torch.device | None = None) -> None:
+    def __init__(self, settings: RerankSettings, path: Location | None, device: torch.device | None = None) -> None:
         """`path` has the adapters and calibration. Without it, this is the pretrained model as it is."""
-        tensors, device = load_file(path) if path else {}, device or default_device()
+        tensors, device = load_tensors(path) if path else {}, device or default_device()
         self.cross_encoder = CrossEncoder(settings)
         if adapters := under("model.", tensors):
             load_adapters(self.cross_encoder.model, settings.lora, adapters)

@@ -12,44 +12,40 @@ FUSION_OFFSET = 60
 
 
 class Bm25:
-    """The first `frozen` texts set the statistics, so that a later item changes no other item's score."""
-
-    def __init__(self, texts: list[str], frozen: int) -> None:
+    def __init__(self, texts: list[str]) -> None:
+        """`texts` set the statistics for good, so that a later item changes no other item's score."""
         from sklearn.feature_extraction.text import HashingVectorizer
 
         self.words = HashingVectorizer(alternate_sign=False, norm=None, dtype=np.float32)
         counts = self.words.transform(texts)
-        lengths = np.asarray(counts.sum(1))[:, 0]
-        documents = np.bincount(counts[:frozen].indices, minlength=counts.shape[1])
-        rarity = np.log1p((frozen - documents + 0.5) / (documents + 0.5))
-        damping = np.repeat(K1 * (1 - B + B * lengths / max(lengths[:frozen].mean(), 1e-9)), np.diff(counts.indptr))
-        counts.data = (rarity[counts.indices] * counts.data * (K1 + 1) / (counts.data + damping)).astype(np.float32)
-        self.by_word = sparse.csr_array(counts.T)
+        documents = np.bincount(counts.indices, minlength=counts.shape[1])
+        self.rarity = np.log1p((len(texts) - documents + 0.5) / (documents + 0.5)).astype(np.float32)
+        self.length = max(counts.sum() / len(texts), 1e-9)
 
-    def __call__(self, queries: list[str]) -> Tensor:
-        """Scores [queries, items]."""
-        return torch.from_numpy((sparse.csr_array(self.words.transform(queries).sign()) @ self.by_word).toarray())
+    def index(self, texts: list[str]) -> sparse.csr_array:
+        """Weights [words, texts]."""
+        counts = self.words.transform([*texts, ""])[:-1]
+        damping = np.repeat(K1 * (1 - B + B * np.asarray(counts.sum(1))[:, 0] / self.length), np.diff(counts.indptr))
+        counts.data = (self.rarity[counts.indices] * counts.data * (K1 + 1) / (counts.data + damping)).astype("f")
+        return sparse.csr_array(counts.T)
+
+    def queries(self, texts: list[str]) -> sparse.csr_array:
+        """[texts, words], whose product with an `index` gives the scores."""
+        return sparse.csr_array(self.words.transform(texts).sign())
 
 
-class MeaningIndex:
-    """Exact inner-product search over unit vectors [items, d]."""
+def nearest(queries: Tensor, vectors: Tensor, allowed: Tensor, depth: int) -> Ranked:
+    """Each query's nearest of the unit vectors [items, d] that its row of `allowed` admits. FAISS reads them in place."""
+    import faiss
 
-    def __init__(self, vectors: Tensor) -> None:
-        import faiss
-
-        self.index = faiss.IndexFlatIP(vectors.shape[1])
-        self.index.add(vectors.numpy())
-
-    def search(self, queries: Tensor, allowed: Tensor, depth: int) -> Ranked:
-        """Each query's nearest items among those that its row of `allowed` [queries, items] admits."""
-        import faiss
-
-        found = []
-        for query, bitmap in zip(queries.numpy(), np.packbits(allowed.numpy(), axis=1, bitorder="little"), strict=True):
-            only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))  # type: ignore[call-arg]
-            found.append(self.index.search(query[None], min(depth, self.index.ntotal), params=only))
-        scores, rows = (torch.from_numpy(np.concatenate(column)) for column in zip(*found, strict=True))
-        return Ranked(rows.clamp(min=0), scores.masked_fill((rows < 0) | ~queries.any(1, keepdim=True), -torch.inf))
+    depth, table = min(depth, len(vectors)), vectors.numpy()
+    scores, rows = torch.empty(len(queries), depth), torch.empty(len(queries), depth, dtype=torch.long)
+    bitmaps = np.packbits(allowed.numpy(), axis=1, bitorder="little")
+    for query, bitmap, *outputs in zip(queries.numpy(), bitmaps, scores.numpy(), rows.numpy(), strict=True):
+        own, all_items, *into = map(faiss.swig_ptr, (query, table, *outputs))
+        only = faiss.IDSelectorBitmap(bitmap)  # type: ignore[call-arg]
+        faiss.knn_inner_product(own, all_items, table.shape[1], 1, len(table), depth, *into, only)  # type: ignore[attr-defined]
+    return Ranked(rows.clamp(min=0), scores.masked_fill((rows < 0) | ~queries.any(1, keepdim=True), -torch.inf))
 
 
 def union(retrieved: list[Ranked], items: int) -> Ranked:

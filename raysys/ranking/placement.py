@@ -2,11 +2,9 @@
 
 import zlib
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
@@ -17,7 +15,10 @@ from raysys.ranking.catalogue import Catalogue
 from raysys.ranking.neighbours import Lexicon, semantic_neighbours
 from raysys.search.merge import Audiences
 from raysys.store import folder as files
-from raysys.store.rows import Tensors
+from raysys.store.locations import Location
+from raysys.store.rows import Tensors, load_tensors
+
+MAX_ANCHORS = 1 << 15  # the most liked, which bounds the time that placing one item takes
 
 
 def simulate(audiences: Audiences, texts: list[str], settings: ColdSettings) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +42,8 @@ def fold(audiences: Audiences, texts: list[str], settings: ColdSettings, whiten:
 
 def fit_statistics(anchors: Tensor, features: Tensor, folded: Tensor, embeddings: Tensor, likes: Tensor) -> Tensors:
     """What is frozen with the model. `anchors` are the rows of the warm items with text; the rest has a row an item."""
-    statistics = {"anchors": anchors, "centre": features[anchors].mean(0), "spread": spread_of(features[anchors])}
+    most_liked = anchors[likes[anchors].argsort(descending=True, stable=True)[:MAX_ANCHORS]].sort().values
+    statistics = {"anchors": most_liked, "centre": features[anchors].mean(0), "spread": spread_of(features[anchors])}
     targets = torch.cat([embeddings[anchors], likes[anchors, None].float().log()], 1)
     return statistics | {
         "from_text": fit_ridge(standardise(features[anchors], statistics), targets, 1.0).weights,
@@ -53,6 +55,15 @@ def standardise(features: Tensor, statistics: Tensors) -> Tensor:
     return normalize((features - statistics["centre"]) / statistics["spread"])
 
 
+def lengths(features: Tensor, statistics: Tensors) -> Tensor:
+    """What `standardise` divides by. Kept, it lets a warm start recover the features."""
+    return ((features - statistics["centre"]) / statistics["spread"]).norm(dim=1)
+
+
+def user_fold_in(statistics: Tensors) -> FoldIn:
+    return FoldIn(statistics["whiten_items"], Ridge(statistics["from_items"]))
+
+
 class Placer:
     """Holds only what was frozen with the model, so placing one item never moves another."""
 
@@ -62,40 +73,30 @@ class Placer:
         self.texts = [catalogue.texts[row] for row in self.anchors.tolist()]
         self.features = catalogue.tensors["features"][self.anchors]
         self.embeddings = catalogue.tensors["embeddings"][self.anchors]
-        self.collaborative_width = catalogue.tensors["collaborative_rows"].shape[1]
 
     @classmethod
-    def load(cls, folder: Path, catalogue: Catalogue, settings: ColdSettings) -> "Placer":
-        return cls(load_file(folder / files.PLACEMENT), catalogue, settings)
+    def load(cls, folder: Location, catalogue: Catalogue, settings: ColdSettings) -> "Placer":
+        return cls(load_tensors(folder / files.PLACEMENT), catalogue, settings)
 
     @cached_property
     def lexicon(self) -> Lexicon:
         return Lexicon(self.texts)
 
-    @property
-    def user_fold_in(self) -> FoldIn:
-        return FoldIn(self.statistics["whiten_items"], Ridge(self.statistics["from_items"]))
-
     def embed(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> np.ndarray:
         """Embeddings [items, width] in the backbone's space."""
         return self.estimates(*self._inputs(texts, features, audiences))["embeddings"].numpy()
 
-    def place(
-        self, ids: list[str], texts: list[str], features: np.ndarray, vectors: np.ndarray, audiences: Audiences
-    ) -> Catalogue:
-        """Catalogue rows for new items."""
+    def place(self, texts: list[str], features: np.ndarray, vectors: np.ndarray, audiences: Audiences) -> Tensors:
+        """Catalogue rows for new items. What is not here is zero for a cold item."""
         standard, folded, own = self._inputs(texts, features, audiences)
-        blank = torch.zeros(len(ids), self.collaborative_width)
-        tensors = {
-            "likes": torch.zeros(len(ids), dtype=torch.long),
-            "available": torch.ones(len(ids), dtype=torch.bool),
-            "features": standard,
-            "vectors": torch.tensor(vectors),
-            "log_sum": torch.tensor(audiences.log_sum),
-            "collaborative_rows": blank.int(),
-            "collaborative_weights": blank,
-        }
-        return Catalogue(ids, texts, tensors | self.estimates(standard, folded, own) | self.lexical(texts, own))
+        tensors = {"features": standard, "vectors": torch.tensor(vectors), "log_sum": torch.tensor(audiences.log_sum)}
+        return tensors | self.estimates(standard, folded, own) | self.lexical(texts, own)
+
+    def moved(self, simulated: np.ndarray, users: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """A cold item's embedding, on its way from the simulated one to the fold-in of its real `users` [n, width]."""
+        real = least_squares(torch.tensor(users)[None], self.statistics["whiten_users"])
+        share = float(weights.sum() / (weights.sum() + self.settings.k))
+        return simulated + share * (Ridge(self.statistics["from_users"])(real)[0].numpy() - simulated)
 
     def _inputs(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> tuple[Tensor, Tensor, Tensor]:
         folded = fold(audiences, texts, self.settings, self.statistics["whiten_users"])

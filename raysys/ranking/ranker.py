@@ -1,12 +1,10 @@
 """Scoring the whole catalogue for a batch of users, and taking the best of what they may see."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -14,12 +12,16 @@ from torch.nn.functional import normalize
 from raysys.backbone.foldin import FoldIn
 from raysys.ranking.blend import Blend
 from raysys.ranking.catalogue import Catalogue
+from raysys.ranking.listing import Placed
 from raysys.ranking.signals import SIGNALS, Slate, likes_of
 from raysys.search.shard import Users
 from raysys.store import folder as files
+from raysys.store.locations import Location
+from raysys.store.rows import load_tensors
 
 BATCH_PAIRS = 1 << 20
 FOLDED_LIKES = 64
+LIVE_SLATE = 1024  # later items that are laid out again when one of them changes
 
 
 class Ranked(NamedTuple):
@@ -45,8 +47,44 @@ class Ranker:
     def __init__(self, catalogue: Catalogue, blend: Blend | None, fold_in: FoldIn) -> None:
         """Without a blend, the score is the backbone's own inner product."""
         self.catalogue, self.blend, self.fold_in = catalogue, blend, fold_in
-        self.available = catalogue.tensors["available"]
-        self.slates = [Slate(catalogue, np.flatnonzero(kind)) for kind in (~catalogue.cold, catalogue.cold)]
+        # -2 holds the warm items, -1 the cold trained ones, and the others a block of later rows. None is out of date.
+        self._slates: dict[int, Slate | None] = {-2: None, -1: None}
+
+    @property
+    def available(self) -> Tensor:
+        return self.catalogue.tensors["available"]
+
+    @property
+    def slates(self) -> list[Slate]:
+        for key in [key for key, slate in self._slates.items() if slate is None]:
+            if key < 0:
+                rows = np.flatnonzero(self.catalogue.cold[: self.catalogue.trained] == (key == -1))
+            else:
+                first = self.catalogue.trained + key * LIVE_SLATE
+                rows = first + np.flatnonzero(self.available[first : first + LIVE_SLATE].numpy())
+            if key < 0 or len(rows):
+                self._slates[key] = Slate(self.catalogue, rows, cold=key != -2)
+            else:
+                del self._slates[key]
+        return [slate for slate in self._slates.values() if slate]
+
+    def _key(self, row: int) -> int:
+        """Of a cold item's slate."""
+        return max(-1, (row - self.catalogue.trained) // LIVE_SLATE)
+
+    def put(self, item: str, text: str, placed: Placed) -> None:
+        self._slates[self._key(self.catalogue.put(item, text, placed))] = None
+
+    def move(self, row: int, embedding: Tensor) -> None:
+        """Give a cold item another embedding."""
+        self.catalogue.tensors["embeddings"][row] = embedding
+        if slate := self._slates.get(self._key(row)):
+            slate.tensors["embeddings"][slate.rows == row] = embedding
+
+    def remove(self, row: int) -> None:
+        self.catalogue.remove(row)
+        if row >= self.catalogue.trained:
+            self._slates[self._key(row)] = None
 
     def batches(self, users: Users) -> Iterator[slice]:
         step = max(1, BATCH_PAIRS // len(self.catalogue))
@@ -87,19 +125,11 @@ class Ranker:
         if self.blend is None:
             scores = torch.tensor(users.embeddings) @ tensors["embeddings"].T
         else:
-            scores = torch.empty(len(users.vectors), len(self.catalogue))
-            for slate, scorer in zip(self.slates, self.blend, strict=True):
-                scores[:, slate.rows] = scorer(slate.signals(users))
+            scores = torch.zeros(len(users.vectors), len(self.catalogue))
+            for slate in self.slates:
+                scores[:, slate.rows] = self.blend[slate.cold](slate.signals(users))
         scores[torch.from_numpy(likes_of(users.history).sum(1) == 0)] = tensors["popularity"]
         return scores.sub_(tensors["popularity"], alpha=spread)
-
-    def mask(self, among: list[str] | None, exclude: list[str]) -> Tensor:
-        """[items]: the rows that a request admits. Ids that are not in the catalogue admit nothing."""
-        # The spare last place takes the -1 of unknown ids.
-        admitted = torch.full((len(self.catalogue) + 1,), among is None)
-        admitted[self.catalogue.rows(among or [])] = True
-        admitted[self.catalogue.rows(exclude)] = False
-        return admitted[:-1]
 
     def history_matrix(self, users: np.ndarray, items: list[str], weights: np.ndarray, count: int) -> sparse.csr_array:
         """[count, items] from distinct pairs. Items that are not in the catalogue say nothing."""
@@ -108,8 +138,8 @@ class Ranker:
         return sparse.csr_array((weights[known], (users[known], rows[known])), (count, len(self.catalogue)), np.float32)
 
 
-def load_blend(folder: Path) -> Blend | None:
-    state = load_file(folder / files.BLEND)
+def load_blend(folder: Location) -> Blend | None:
+    state = load_tensors(folder / files.BLEND)
     if not state:
         return None
     blend = Blend(2, len(SIGNALS))

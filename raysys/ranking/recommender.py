@@ -1,50 +1,76 @@
-"""Lists for anyone: known users and newcomers in one batch."""
+"""Lists for anyone: known users and newcomers in one batch, from a catalogue that may change."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import torch
 from torch import Tensor
 
 from raysys.newcomers.ranker import DEPTH, Arrivals, NewcomerRanker
-from raysys.ranking.listing import Listing, Visitor
+from raysys.ranking.filters import Condition
+from raysys.ranking.listing import Change, Listing, Visitor
 from raysys.ranking.ranker import Ranked, Ranker, top_k
 from raysys.ranking.signals import likes_of
+from raysys.ranking.stock import Stock
 from raysys.search.shard import Users
 
 NEW_UP_TO = 10  # likes; an unknown user with more is folded in, and ranked as a known one
 
 
 class Recommender:
-    def __init__(self, ranker: Ranker, newcomers: Callable[[Ranker], NewcomerRanker]) -> None:
-        self.ranker, self.catalogue, self._load_newcomers = ranker, ranker.catalogue, newcomers
+    def __init__(
+        self, ranker: Ranker, newcomers: Callable[[Ranker], NewcomerRanker], stock: Stock | None = None
+    ) -> None:
+        """Only `update` and `admitted` need a stock."""
+        self.ranker, self.catalogue, self._load_newcomers, self.stock = ranker, ranker.catalogue, newcomers, stock
 
     @cached_property
     def newcomers(self) -> NewcomerRanker:
         return self._load_newcomers(self.ranker)
 
+    def update(self, change: Change) -> None:
+        """No other item's score moves."""
+        assert self.stock and self.newcomers  # loading the latter gives the catalogue its last column
+        if change.placed is not None and not change.removed:
+            self.ranker.put(change.id, change.text, change.placed)
+        if (row := int(self.catalogue.rows([change.id])[0])) < 0:
+            return
+        if change.embedding is not None:
+            self.ranker.move(row, torch.tensor(change.embedding))
+        if change.removed:
+            self.stock.clear(row)
+            self.ranker.remove(row)
+        else:
+            self.stock.put(row, change.attributes, change.expires)
+            self.catalogue.tensors["available"][row] = bool(self.catalogue.texts[row]) or not self.catalogue.cold[row]
+
+    def admitted(self, among: list[str] | None, exclude: list[str], where: Sequence[Condition]) -> Tensor:
+        """[items]: the rows that a request admits. Ids that are not in the catalogue admit nothing."""
+        assert self.stock
+        # The spare last place takes the -1 of unknown ids.
+        named = np.full(len(self.catalogue) + 1, among is None)
+        named[self.catalogue.rows(among or [])] = True
+        named[self.catalogue.rows(exclude)] = False
+        return torch.from_numpy(named[:-1] & self.stock.admitted(where, len(self.catalogue)))
+
     def arrivals(self, visitors: Sequence[Visitor], fitted: Users | None = None) -> Arrivals:
         """The visitors with their history added to what was `fitted`, if anything. Unknown items say nothing."""
-        rows = [self.catalogue.rows(visitor.history) for visitor in visitors]
-        weights = [
-            np.ones(len(found)) if visitor.weights is None else np.array(visitor.weights)
-            for visitor, found in zip(visitors, rows, strict=True)
-        ]
-        owner, item = np.repeat(np.arange(len(rows)), list(map(len, rows))), np.concatenate(rows)
-        pairs = np.concatenate(weights)[item >= 0], (owner[item >= 0], item[item >= 0])
-        history = sparse.csr_array(pairs, (len(rows), len(self.catalogue)), np.float32)
-        users = self.ranker.with_history(fitted or self.ranker.strangers(len(rows)), history)
-        recent = [
-            found[(found >= 0) & (weight > 0)][::-1].tolist() for found, weight in zip(rows, weights, strict=True)
-        ]
+        weights = [np.ones(len(it.history)) if it.weights is None else np.array(it.weights) for it in visitors]
+        owners = np.repeat(np.arange(len(visitors)), list(map(len, weights)))
+        items = [item for visitor in visitors for item in visitor.history]
+        history = self.ranker.history_matrix(owners, items, np.concatenate(weights), len(visitors))
+        users = self.ranker.with_history(fitted or self.ranker.strangers(len(visitors)), history)
+        rows = (self.catalogue.rows(visitor.history) for visitor in visitors)
+        recent = [own[(own >= 0) & (weight > 0)][::-1].tolist() for own, weight in zip(rows, weights, strict=True)]
         return Arrivals([visitor.profile for visitor in visitors], recent, users)
 
     def recommend(
         self, fitted: Users, visitors: Sequence[Visitor], k: int, admitted: Tensor, spread: float
     ) -> Iterator[Listing]:
         """`fitted` is the shards' answer for the visitors. Filters apply before the top k."""
+        fitted.history.resize(len(visitors), len(self.catalogue))
         for batch in self.ranker.batches(fitted):
             known = likes_of(fitted.history[batch]).sum(1) > 0
             profiles, recent, users = self.arrivals(visitors[batch], fitted.take(batch))
@@ -64,7 +90,9 @@ class Recommender:
                 evidence = [name for name, present in used.items() if present] or ["popularity"]
                 query = self.newcomers.query(profiles[place], recent[place]) if new[place] else ""
                 texts = [self.catalogue.texts[row] for row in rows] if query else []
-                yield Listing([self.catalogue.ids[row] for row in rows], values, evidence, query, texts)
+                ids = [self.catalogue.ids[row] for row in rows]
+                cold = frozenset(item for item, row in zip(ids, rows, strict=True) if self.catalogue.cold[row])
+                yield Listing(ids, values, evidence, query, texts, cold)
 
 
 def _rows(ranked: Ranked) -> Iterator[tuple[list[int], list[float]]]:

@@ -19,10 +19,10 @@ def likes_of(history: sparse.csr_array) -> sparse.csr_array:
 
 
 class Slate:
-    """The warm items or the cold ones, laid out for scoring."""
+    """Some warm items or some cold ones, laid out for scoring."""
 
-    def __init__(self, catalogue: Catalogue, rows: np.ndarray) -> None:
-        self.rows = torch.from_numpy(rows)
+    def __init__(self, catalogue: Catalogue, rows: np.ndarray, *, cold: bool) -> None:
+        self.rows, self.cold, self.trained = torch.from_numpy(rows), cold, catalogue.trained
         dense = ("vectors", "log_sum", "embeddings", "regressed", "borrowed", "popularity")
         self.tensors = {name: catalogue.tensors[name][self.rows] for name in dense}
         self.neighbours = {}
@@ -31,10 +31,10 @@ class Slate:
             if kind != "collaborative":
                 # Liking a similar niche item says more than liking a similar hit.
                 weights = (
-                    weights * RARITY / np.sqrt(catalogue.tensors["likes"].numpy().clip(min=1), dtype=np.float32)[near]
+                    weights * RARITY / np.sqrt(catalogue.tensors["likes"].numpy()[near].clip(min=1), dtype=np.float32)
                 )
             starts = np.arange(len(rows) + 1) * near.shape[1]
-            matrix = sparse.csr_array((weights.ravel(), near.ravel(), starts), (len(rows), len(catalogue))).T.tocsr()
+            matrix = sparse.csr_array((weights.ravel(), near.ravel(), starts), (len(rows), self.trained)).T.tocsr()
             matrix.eliminate_zeros()
             self.neighbours[kind] = matrix
 
@@ -50,6 +50,7 @@ class Slate:
         for name in ("embeddings", "regressed", "borrowed"):
             torch.mm(embeddings, self.tensors[name].T, out=out[name])
         evidence = sparse.diags_array(SQUASH / np.sqrt(np.maximum(activity, 1))) @ likes
+        evidence.resize(len(activity), self.trained)
         for kind, matrix in self.neighbours.items():
             sums = evidence @ matrix
             np.arcsinh(sums.data, out=sums.data)

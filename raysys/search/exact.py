@@ -21,9 +21,9 @@ def exact_search(queries: Tensor, vectors: Tensor, bias: Tensor, k: int) -> Hits
     logits = queries.new_empty(len(queries), 0)
     rows = logits.long()
     log_sum = queries.new_full((len(queries),), -torch.inf)
-    step = max(1024, BLOCK_SCORES // max(1, len(queries)))
+    step = max(1024, BLOCK_SCORES // max(32, len(queries))) * (16 if queries.is_cuda else 1)
     for start in range(0, len(vectors), step):
-        block = torch.addmm(bias[start : start + step], queries, vectors[start : start + step].T)
+        block = torch.addmm(bias[start : start + step], queries, vectors[start : start + step].float().T)
         log_sum = torch.logaddexp(log_sum, block.logsumexp(1))
         top = block.topk(min(k, block.shape[1]), sorted=False)
         logits, rows = torch.cat([logits, top.values], 1), torch.cat([rows, top.indices + start], 1)

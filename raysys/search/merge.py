@@ -1,6 +1,7 @@
 """Dividing users among shards, and merging the shards' answers into the global top K."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,21 +37,29 @@ class IncompleteError(RuntimeError):
     """The answers do not cover every user exactly once."""
 
 
-def merge(partials: Sequence[Partial], users: int, k: int) -> Audiences:
-    """Eq. 8 and 15 across shards: the top k users of each item, normalised over all `users`."""
+def join(partials: Sequence[Partial], k: int) -> Partial:
+    """The answers for neighbouring ranges of users, as one."""
     partials = sorted(partials, key=lambda partial: (partial.owned.start, partial.owned.stop))
-    if [0, *(partial.owned.stop for partial in partials)] != [*(partial.owned.start for partial in partials), users]:
-        raise IncompleteError(f"the shards that answered do not cover all {users} users")
+    if not partials or any(one.owned.stop != other.owned.start for one, other in pairwise(partials)):
+        raise IncompleteError("the shards that answered do not cover their users")
     logits = np.concatenate([partial.logits for partial in partials], 1)
-    log_sum = np.logaddexp.reduce([partial.log_sum for partial in partials])
     best = np.arange(len(logits))[:, None], np.argsort(-logits, axis=1, kind="stable")[:, :k]
     embeddings = [partial.embeddings for partial in partials if partial.embeddings is not None]
-    return Audiences(
+    return Partial(
+        range(partials[0].owned.start, partials[-1].owned.stop),
         np.concatenate([partial.ids for partial in partials], 1)[best],
-        np.exp(logits[best] - log_sum[:, None]),
-        log_sum,
+        logits[best],
+        np.logaddexp.reduce([partial.log_sum for partial in partials]),
         np.concatenate(embeddings, 1)[best] if embeddings else None,
     )
+
+
+def merge(partials: Sequence[Partial], users: int, k: int) -> Audiences:
+    """Eq. 8 and 15 across shards: the top k users of each item, normalised over all `users`."""
+    owned, ids, logits, log_sum, embeddings = join(partials, k)
+    if owned != range(users):
+        raise IncompleteError(f"the shards that answered do not cover all {users} users")
+    return Audiences(ids, np.exp(logits - log_sum[:, None]), log_sum, embeddings)
 
 
 def without(ids: np.ndarray, scores: np.ndarray, excluded: set[str], k: int) -> tuple[np.ndarray, np.ndarray]:

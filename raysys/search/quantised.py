@@ -6,13 +6,16 @@ many rows. So one integer multiply-add turns dot products into numbers that can 
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from raysys.hardware import int8_is_fast
 from raysys.search.exact import Hits, exact_search
 
+QUANTISE_FROM = 1 << 16  # rows; below, the exact search takes about a millisecond
 GROUP = 32  # rows that share one maximum
 FAN = 32  # groups that share one second-level maximum
 BLOCK_SCORES = 1 << 20  # scores alive at once: they should stay in the cache between passes
@@ -27,9 +30,14 @@ MAX_NOISE = 0.05  # largest standard deviation of a quantised logit, in nats
 MARGIN = 3.0  # standard deviations by which a skipped group must trail the k-th hit
 
 
-def int8_is_fast(device: torch.device) -> bool:
-    """Without VNNI instructions, torch multiplies int8 matrices more slowly than float32 ones."""
-    return device.type == "cpu" and torch.cpu._is_vnni_supported()
+Search = Callable[[Tensor, int], Hits]
+
+
+def scanner(vectors: Tensor, bias: Tensor) -> Search:
+    """The fastest search that looks at every row."""
+    if len(vectors) >= QUANTISE_FROM and int8_is_fast(vectors.device):
+        return QuantisedIndex(vectors, bias).search
+    return lambda queries, k: exact_search(queries, vectors, bias, k)
 
 
 class QuantisedIndex:
@@ -37,7 +45,7 @@ class QuantisedIndex:
 
     def __init__(self, vectors: Tensor, bias: Tensor) -> None:
         self.vectors, self.bias = vectors, bias
-        low, high = vectors.amin(0), vectors.amax(0)
+        low, high = vectors.amin(0).float(), vectors.amax(0).float()
         self.centre, self.step = (low + high) / 2, (high - low) / 254
         self.step.clamp_(min=float(self.step.max()) / 8 + 1e-12)
         self.bias_centre = float(bias.min() + bias.max()) / 2
@@ -136,7 +144,7 @@ class QuantisedIndex:
         rows = rows.flatten(1)
         for query, own, out in zip(queries, starts, logits, strict=True):
             for piece, part in zip(own.split(RESCORED), out.split(RESCORED * GROUP), strict=True):
-                part.addmv_(windows.index_select(0, piece).view(-1, width), query)
+                part.addmv_(windows.index_select(0, piece).view(-1, width).float(), query)
         top = logits.topk(k)
         return top.values, rows.gather(1, top.indices), logits.view(len(queries), -1, GROUP).amax(2)
 

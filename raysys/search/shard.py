@@ -1,25 +1,22 @@
 """Everything that a model knows about one range of users."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from raysys.data.columns import USER
-from raysys.data.pairs import Pairs
-from raysys.search.exact import exact_search
-from raysys.search.merge import Partial
-from raysys.search.quantised import QuantisedIndex, int8_is_fast
-from raysys.store.rows import part_path, read_rows, read_table, write_rows
+from raysys.search.directory import Directory
+from raysys.search.exact import Hits
+from raysys.search.merge import Partial, join
+from raysys.search.quantised import Search, scanner
+from raysys.store.locations import Location
+from raysys.store.rows import Tensors, load_tensors, overlaps
 
-QUANTISE_FROM = 1 << 16  # rows; below, the exact search takes about a millisecond
+INDEX = ".faiss"
 
 
 class Users(NamedTuple):
@@ -33,49 +30,103 @@ class Users(NamedTuple):
         return Users(self.history[rows], self.vectors[rows], self.embeddings[rows])
 
 
-def combine(answers: list[Users]) -> Users:
+def combine(answers: Sequence[Users]) -> Users:
     """Join the shards' answers to one `look_up`. A user is zero in all but their owner's."""
     return Users(*(sum(column[1:], column[0]) for column in zip(*answers, strict=True)))
 
 
+class Owner(Protocol):
+    """Whatever answers for some users: a segment, a shard, or shards in other processes."""
+
+    def search(self, items: np.ndarray, k: int, with_embeddings: bool = False, excluded: Sequence[str] = ()) -> Partial:
+        """The k likeliest users for item vectors [items, width]."""
+
+    def look_up(self, ids: Sequence[str | None], items: int) -> Users:
+        """The users that it owns, and zeros for the others."""
+
+    def most_active(self, count: int) -> list[tuple[int, str]]:
+        """At least the `count` users with most likes, each after their number of likes."""
+
+
+class Segment:
+    """Users who lie in one file."""
+
+    def __init__(self, rows: range, tensors: Tensors, first: int, device: torch.device) -> None:
+        """`tensors` have a directory, `vectors`, `bias` and `embeddings`, in which these users start at `first`."""
+        self.rows, self.device, within = rows, device, slice(first, first + len(rows))
+        self.directory = Directory(tensors, within)
+        self.vectors, self.bias, self.embeddings = (tensors[it][within] for it in ("vectors", "bias", "embeddings"))
+        self.removed = np.zeros(0, np.int64)
+
+    @cached_property
+    def index(self) -> Search:
+        return scanner(self.vectors.to(self.device), self.bias.to(self.device))
+
+    def removed_with(self, ids: Sequence[str]) -> np.ndarray:
+        if not len(ids):
+            return self.removed
+        rows = self.directory.find(np.array(ids, dtype=object))
+        return np.union1d(self.removed, rows[rows >= 0])
+
+    def search(self, items: np.ndarray, k: int, with_embeddings: bool = False, excluded: Sequence[str] = ()) -> Partial:
+        barred = self.removed_with(excluded)
+        hits = self._search(torch.tensor(items, device=self.device), min(k, len(self.rows) - len(barred)), barred)
+        logits, rows, log_sum = (tensor.numpy() for tensor in hits)
+        embeddings = _floats(self.embeddings, rows) if with_embeddings else None
+        return Partial(self.rows, self.directory.ids_of(rows), logits, log_sum, embeddings)
+
+    def _search(self, queries: Tensor, k: int, barred: np.ndarray) -> Hits:
+        """Barred users stay in the normaliser, so that removing one changes nobody else's score."""
+        depth = max(1, k + min(k, len(barred)))
+        while True:
+            logits, rows, log_sum = (tensor.cpu() for tensor in self.index(queries, min(depth, len(self.rows))))
+            kept = torch.from_numpy(~np.isin(rows.numpy(), barred))
+            if (kept.sum(1) >= k).all():
+                kept &= kept.cumsum(1) <= k
+                return Hits(logits[kept].view(len(rows), k), rows[kept].view(len(rows), k), log_sum)
+            depth *= 4
+
+    def look_up(self, ids: Sequence[str | None], items: int) -> Users:
+        rows = self.directory.find(np.array([user or "" for user in ids], dtype=object))
+        rows[np.isin(rows, self.removed)] = -1
+        vectors, embeddings = (_floats(table, rows) * (rows >= 0)[:, None] for table in (self.vectors, self.embeddings))
+        return Users(self.directory.histories(rows, items), vectors, embeddings)
+
+    def most_active(self, count: int) -> list[tuple[int, str]]:
+        return self.directory.most_active(count)
+
+
+def _floats(table: Tensor, rows: np.ndarray) -> np.ndarray:
+    return table.numpy()[rows].astype(np.float32, copy=False)
+
+
 class UserShard:
-    def __init__(self, rows: range, table: pa.Table, vectors: Tensor, bias: Tensor, embeddings: Tensor) -> None:
-        """`table` is a `Pairs.table()` of the fitted pairs. The search runs on the device of `vectors`."""
-        self.rows, self.table = rows, table
-        self.ids = table[USER].combine_chunks()
-        self.vectors, self.bias, self.embeddings = vectors, bias, embeddings.cpu()
+    """Any range of a model's users. Their files are memory-mapped, and not read into the process."""
 
-    @classmethod
-    def load(cls, folder: Path, rows: range, device: torch.device) -> "UserShard":
-        vectors, bias, embeddings = read_rows(folder, rows, "vectors", "bias", "embeddings").values()
-        return cls(rows, read_table(folder, rows), vectors.to(device), bias.to(device), embeddings)
+    def __init__(self, folder: Location, rows: range, device: torch.device) -> None:
+        self.rows, self.segments = rows, []
+        for path, part, within in overlaps(folder, rows, ".safetensors"):
+            segment = Segment(part[within], load_tensors(path), within.start, device)
+            if device.type == "cpu" and path.with_suffix(INDEX).exists():
+                from raysys.search.approximate import ApproximateIndex
 
-    def save(self, folder: Path) -> None:
-        write_rows(folder, self.rows, {"vectors": self.vectors, "bias": self.bias, "embeddings": self.embeddings})
-        pq.write_table(self.table, part_path(folder, self.rows, ".parquet"))
+                index = ApproximateIndex.load(path.with_suffix(INDEX), segment.vectors, segment.bias, within.start)
+                segment.index = index.search
+            self.segments.append(segment)
 
-    @cached_property
-    def index(self) -> QuantisedIndex | None:
-        worthwhile = len(self.rows) >= QUANTISE_FROM and int8_is_fast(self.vectors.device)
-        return QuantisedIndex(self.vectors, self.bias) if worthwhile else None
+    def ids(self) -> list[str]:
+        return [user for segment in self.segments for user in segment.directory.ids.to_pylist()]
 
-    @cached_property
-    def positions(self) -> pd.Index:
-        return pd.Index(self.ids.to_numpy(zero_copy_only=False), dtype=object)
+    def remove(self, ids: Sequence[str]) -> None:
+        """From now on these users are in no audience, and nothing is known of them."""
+        for segment in self.segments:
+            segment.removed = segment.removed_with(ids)
 
-    def search(self, items: np.ndarray, k: int, with_embeddings: bool = False) -> Partial:
-        """This shard's k likeliest users for item vectors [items, width]."""
-        queries = torch.tensor(items, device=self.vectors.device)
-        hits = self.index.search(queries, k) if self.index else exact_search(queries, self.vectors, self.bias, k)
-        logits, rows, log_sum = (tensor.cpu().numpy() for tensor in hits)
-        ids = self.ids.take(rows.ravel()).to_numpy(zero_copy_only=False).reshape(rows.shape)
-        return Partial(self.rows, ids, logits, log_sum, self.embeddings.numpy()[rows] if with_embeddings else None)
+    def search(self, items: np.ndarray, k: int, with_embeddings: bool = False, excluded: Sequence[str] = ()) -> Partial:
+        return join([segment.search(items, k, with_embeddings, excluded) for segment in self.segments], k)
 
-    def look_up(self, ids: list[str | None], items: int) -> Users:
-        """The users that this shard owns, and zeros for the others."""
-        rows = self.positions.get_indexer(pd.Index(ids, dtype=object))
-        owned = rows >= 0
-        pairs = Pairs.from_table(self.table.take(rows[owned]))
-        history = sparse.csr_array((pairs.weight, (np.flatnonzero(owned)[pairs.user], pairs.item)), (len(ids), items))
-        vectors, embeddings = (table[rows].cpu().numpy() * owned[:, None] for table in (self.vectors, self.embeddings))
-        return Users(history, vectors, embeddings)
+    def look_up(self, ids: Sequence[str | None], items: int) -> Users:
+        return combine([segment.look_up(ids, items) for segment in self.segments])
+
+    def most_active(self, count: int) -> list[tuple[int, str]]:
+        return [user for segment in self.segments for user in segment.most_active(count)]

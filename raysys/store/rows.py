@@ -1,68 +1,81 @@
-"""Tables kept as one file for each range of user rows, and read back by any other range."""
+"""Tensor files, and tables kept as one file for each range of user rows and read back by any other range."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from raysys.errors import InputError
+from raysys.store.locations import Location, drafted, fetched
 
 Tensors = dict[str, Tensor]
 
 
-def part_path(folder: Path, rows: range, suffix: str) -> Path:
+def part_path(folder: Location, rows: range, suffix: str) -> Location:
     return folder / f"rows-{rows.start:012d}-{rows.stop:012d}{suffix}"
 
 
-def parts_of(folder: Path, suffix: str) -> list[tuple[range, Path]]:
-    return [(range(*map(int, path.stem.split("-")[1:])), path) for path in sorted(folder.glob(f"rows-*{suffix}"))]
+def parts_of(folder: Location, suffix: str) -> list[tuple[range, Location]]:
+    paths = sorted(folder.glob(f"rows-*{suffix}"), key=str)
+    return [(range(*map(int, path.stem.split("-")[1:])), path) for path in paths]
 
 
-def save_tensors(tensors: Tensors, path: Path) -> None:
-    """Write a safetensors file that appears whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}")
-    draft.touch()
-    mode = draft.stat().st_mode
-    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, draft)
-    draft.chmod(mode)  # safetensors leaves the file readable by its owner alone
-    draft.replace(path)
+def save_tensors(tensors: Tensors, path: Location) -> None:
+    with drafted(path) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode
+        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, draft)
+        draft.chmod(mode)  # safetensors leaves the file readable by its owner alone
+
+
+def load_tensors(path: Location) -> Tensors:
+    """Memory-mapped: a page is read when it is first used, and writing to a tensor leaves the file as it is."""
+    with fetched(path) as file:
+        return load_file(file)
+
+
+def save_parquet(table: pa.Table, path: Location) -> None:
+    with drafted(path) as draft:
+        pq.write_table(table, draft)
+
+
+def load_parquet(path: Location) -> pa.Table:
+    with fetched(path) as file:
+        return pq.read_table(file)
 
 
 def under(prefix: str, tensors: Tensors) -> Tensors:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
-def write_rows(folder: Path, rows: range, tensors: Tensors) -> None:
+def write_rows(folder: Location, rows: range, tensors: Tensors) -> None:
     save_tensors(tensors, part_path(folder, rows, ".safetensors"))
 
 
-def read_rows(folder: Path, rows: range, *names: str) -> Tensors:
-    """The named tensors' rows. Rows that lie in one file stay mapped to it, and are not copied."""
-    pieces: dict[str, list[Tensor]] = {name: [] for name in names}
-    for path, within in _overlaps(folder, rows, ".safetensors"):
-        with safe_open(path, "pt") as file:
-            for name in names:
-                pieces[name].append(file.get_tensor(name)[within])
+def read_rows(folder: Location, rows: range, *names: str) -> Tensors:
+    """The named tensors' rows, or those of all. Rows that lie in one file stay mapped to it, and are not copied."""
+    pieces: dict[str, list[Tensor]] = {}
+    for path, _, within in overlaps(folder, rows, ".safetensors"):
+        tensors = load_tensors(path)
+        for name in names or tensors:
+            pieces.setdefault(name, []).append(tensors[name][within])
     return {name: found[0] if len(found) == 1 else torch.cat(found) for name, found in pieces.items()}
 
 
-def read_table(folder: Path, rows: range, columns: list[str] | None = None) -> pa.Table:
-    found = _overlaps(folder, rows, ".parquet")
-    return pa.concat_tables(pq.read_table(path, columns=columns)[within] for path, within in found)
+def read_table(folder: Location, rows: range) -> pa.Table:
+    return pa.concat_tables(load_parquet(path)[within] for path, _, within in overlaps(folder, rows, ".parquet"))
 
 
-def _overlaps(folder: Path, rows: range, suffix: str) -> Iterator[tuple[Path, slice]]:
+def overlaps(folder: Location, rows: range, suffix: str) -> Iterator[tuple[Location, range, slice]]:
+    """Each file that has some of `rows`, with all the rows that it has and the place of the wanted ones."""
     reached = rows.start
     for part, path in parts_of(folder, suffix):
         if part.start <= reached < min(part.stop, rows.stop):
             stop = min(part.stop, rows.stop)
-            yield path, slice(reached - part.start, stop - part.start)
+            yield path, part, slice(reached - part.start, stop - part.start)
             reached = stop
     if reached != rows.stop:
         raise InputError(f"{folder}: a {suffix} file is missing, the one with row {reached}")

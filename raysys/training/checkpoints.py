@@ -1,13 +1,10 @@
 """A checkpoint for the latest epoch and for the best. None depends on the number of workers."""
 
-import shutil
-from pathlib import Path
-
 from pydantic import TypeAdapter
-from safetensors.torch import load_file
 
 from raysys.store.folder import ENCODER, Epoch
-from raysys.store.rows import read_rows, save_tensors, write_rows
+from raysys.store.locations import Location, remove, write_whole
+from raysys.store.rows import load_tensors, read_rows, save_tensors, write_rows
 from raysys.training.learner import Learner
 
 HISTORY = "epochs.json"
@@ -21,17 +18,11 @@ def best_epoch(epochs: list[Epoch]) -> int:
     return min(scored)[1] if scored else len(epochs)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}")
-    draft.write_bytes(content)
-    draft.replace(path)
-
-
 class Checkpoints:
-    def __init__(self, folder: Path, rows: range) -> None:
+    def __init__(self, folder: Location, rows: range) -> None:
         self.folder, self.rows = folder, rows
 
-    def path(self, epoch: int) -> Path:
+    def path(self, epoch: int) -> Location:
         return self.folder / f"epoch-{epoch}"
 
     def finished(self) -> list[Epoch]:
@@ -43,18 +34,18 @@ class Checkpoints:
         group, folder = learner.group, self.path(len(epochs))
         weights, moments = learner.engine.weights(), learner.engine.moments()
         if group.rank == 0:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove(folder)
             save_tensors(weights, folder / ENCODER)
             save_tensors(moments, folder / MOMENTS)
         group.barrier()
-        write_rows(folder, self.rows, learner.user_state())
+        write_rows(folder, self.rows, learner.vocabulary.state())
         group.barrier()
         if group.rank == 0:
             write_whole(self.folder / HISTORY, EPOCHS.dump_json(epochs))
-            for old in set(self.folder.glob("epoch-*")) - {folder, self.path(best_epoch(epochs))}:
-                shutil.rmtree(old)
+            for old in {len(epochs) - 1, best_epoch(epochs[:-1])} - {best_epoch(epochs)}:
+                remove(self.path(old))
 
     def restore(self, learner: Learner, epoch: int, steps: int) -> None:
         folder = self.path(epoch)
-        users = read_rows(folder, self.rows, *learner.user_state_names())
-        learner.restore(load_file(folder / ENCODER), load_file(folder / MOMENTS), users, steps)
+        users = read_rows(folder, self.rows)
+        learner.restore(load_tensors(folder / ENCODER), load_tensors(folder / MOMENTS), users, steps)

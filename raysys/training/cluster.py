@@ -1,68 +1,81 @@
 """Running a function on the Ray Train workers that the settings ask for."""
 
+import os
 import signal
+import socket
+import tempfile
 import threading
 from collections.abc import Callable
-from pathlib import Path
-from typing import NamedTuple
+from datetime import timedelta
+from typing import Any
 
 import ray
 import ray.train
+import torch.distributed as dist
 from ray.data import Dataset, ExecutionOptions
+from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch.config import _TorchBackend
 
-from raysys.config import TrainSettings
-from raysys.errors import InputError, RaysysError, first_line
+from raysys.capacity import Workers
+from raysys.errors import RaysysError, first_line
+
+PATIENCE = timedelta(hours=2)  # of a worker that waits for the others
 
 
-class Workers(NamedTuple):
-    size: int
-    device: str
-    cpus: float  # reserved for each
+class WorkerError(RaysysError):
+    """A worker died or broke, through no fault of the input."""
 
+
+class _Backend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        """`_join` makes the process group instead: Ray's would listen on every interface, and asks for no token."""
+
+
+class _Config(TorchConfig):
     @property
-    def threads(self) -> int:
-        return max(1, int(self.cpus))
+    def backend_cls(self) -> type:
+        return _Backend
 
 
-def choose_workers(settings: TrainSettings) -> Workers:
-    """Workers divide the CPUs among them. Samples are materialised beforehand, so Ray Data needs none meanwhile."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    device = settings.device if settings.device != "auto" else "cuda" if gpus else "cpu"
-    count = settings.workers or (max(1, gpus) if device == "cuda" else 1)
-    if device == "cuda":
-        if count > gpus:
-            raise InputError(
-                f"{count} CUDA workers need {count} GPUs and Ray has {gpus}; see train.workers and train.device"
-            )
-        return Workers(count, device, min(node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU")) // 1)
-    sizes = [int(node.get("CPU", 0)) for node in nodes]
-    free = ray.available_resources().get("CPU", 0)
-    fitting = (cpus for cpus in range(max(sizes), 0, -1) if sum(size // cpus for size in sizes) >= count)
-    return Workers(count, device, next((cpus for cpus in fitting if cpus * count <= free), 0))
+def _join(backend: str) -> None:
+    place, address = ray.train.get_context(), ray.util.get_node_ip_address()
+    rank, size = place.get_world_rank(), place.get_world_size()
+    listener = socket.create_server((address, 0)) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)  # type: ignore[misc]
+    descriptor = listener.detach() if listener else None
+    store = dist.TCPStore(host, port, size, rank == 0, PATIENCE, master_listen_fd=descriptor)
+    variables = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": place.get_local_rank()}
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=PATIENCE)
 
 
-def run_on_workers(function: Callable[[], None], workers: Workers, datasets: dict[str, Dataset], storage: Path) -> None:
+def run_on_workers(function: Callable[[], None], workers: Workers, datasets: dict[str, Dataset]) -> None:
     """Each worker can stream every dataset whole, in its order."""
     cuda = workers.device == "cuda"
-    trainer = TorchTrainer(
-        lambda: function(),
-        torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if cuda else "gloo"),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=workers.size, use_gpu=cuda, resources_per_worker={"CPU": workers.cpus or 0.01}
-        ),
-        datasets=dict(datasets),
-        dataset_config=ray.train.DataConfig([], ExecutionOptions(preserve_order=True)),
-        run_config=ray.train.RunConfig(storage_path=str(storage)),
-    )
+
+    def joined() -> None:
+        _join("cpu:gloo,cuda:nccl" if cuda else "gloo")
+        function()
+
     interrupt = signal.getsignal(signal.SIGINT)
     try:
-        trainer.fit()
+        # Checkpoints are the job's own, so Ray Train's folder need not be shared.
+        with tempfile.TemporaryDirectory(prefix="raysys-") as storage:
+            TorchTrainer(
+                joined,
+                torch_config=_Config(),
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=workers.size, use_gpu=cuda, resources_per_worker={"CPU": workers.cpus or 0.01}
+                ),
+                datasets=dict(datasets),
+                dataset_config=ray.train.DataConfig([], ExecutionOptions(preserve_order=True)),
+                run_config=ray.train.RunConfig(storage_path=storage),
+            ).fit()
     except ray.train.TrainingFailedError as error:
         causes = list(getattr(error, "worker_failures", {}).values()) or [error]
         known = [cause for cause in causes if isinstance(cause, RaysysError)]
-        raise (known or [RaysysError(f"a training worker failed: {first_line(causes[0])}")])[0] from error
+        raise (known or [WorkerError(f"a training worker failed: {first_line(causes[0])}")])[0] from error
     except SystemExit as error:
         # Ray Train turns Ctrl-C into a silent exit.
         raise KeyboardInterrupt if error.code in (0, 1) else error from None

@@ -5,27 +5,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raysys.config import TrainSettings
 from raysys.group import Group
+from raysys.model.vocabulary import MOMENTS
 from raysys.store.rows import Tensors
-
-MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Engine:
-    def __init__(self, network: torch.nn.Module, stage: int, dtype: torch.dtype, group: Group) -> None:
+    def __init__(
+        self, network: torch.nn.Module, settings: TrainSettings, dtype: torch.dtype, device: torch.device, group: Group
+    ) -> None:
         import deepspeed
 
         # This optional CPU op would be compiled on first use, which needs a compiler and most of a minute.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        self.network, self.group = network, group
+        self.network, self.group = network.to(device), group
         self.trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
         # DeepSpeed allocates whole buckets, and its default ones take gigabytes.
         bucket = min(50_000_000, 2 * sum(parameter.numel() for parameter in self.trained.values()))
+        zero = {"stage": settings.zero_stage, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket}
         config = {
             "train_micro_batch_size_per_gpu": 1,
             "gradient_clipping": 0.0,  # its default would clip the network but not the vocabulary
             "bf16": {"enabled": dtype == torch.bfloat16},
-            "zero_optimization": {"stage": stage, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket},
+            "zero_optimization": zero | ({"offload_param": {"device": "cpu"}} if settings.offload else {}),
             "zero_allow_untested_optimizer": True,
         }
         optimiser = torch.optim.AdamW(self.trained.values(), weight_decay=0.0, fused=True)

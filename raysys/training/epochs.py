@@ -16,6 +16,7 @@ from raysys.training.context import Context
 from raysys.training.learner import ItemBatch, Learner
 
 WARM_UP = 0.05
+WARM_START_RATE = 0.3
 SHUFFLE_BUFFER = 1 << 15
 VALIDATION_ITEMS = 4096
 
@@ -70,23 +71,25 @@ def run_epochs(
     if epochs:
         checkpoints.restore(learner, len(epochs), len(epochs) * steps)
         context.reporter.say(f"Resuming after epoch {len(epochs)}")
+    scheduled, peak = (1, WARM_START_RATE) if context.previous else (settings.train.epochs, 1.0)
     first, advance = len(epochs), context.reporter.stage("Training")
     while len(epochs) < last and len(epochs) - best_epoch(epochs) < settings.train.patience:
         started, done, seen, total = time.monotonic(), len(epochs), 0, 0.0
         seed = int(np.random.SeedSequence([settings.seed, done]).generate_state(1)[0])
         torch.manual_seed(seed + context.group.rank)
         for step, batch in enumerate(stream(samples, size, seed, context.rows), done * steps):
-            loss = learner.step(batch, schedule(step, settings.train.epochs * steps))
+            loss = learner.step(batch, peak * schedule(step, scheduled * steps))
             if not math.isfinite(loss):
                 raise RaysysError(f"the loss is {loss} in epoch {done + 1}; lower train.learning_rate")
             seen, total = seen + len(batch.items), total + loss * len(batch.items)
             advance((step + 1 - first * steps) / ((last - first) * steps))
+        seconds = time.monotonic() - started
         epoch = Epoch(
             epoch=done + 1,
             train_loss=total / seen,
             validation_loss=learner.validate(validation) if validation else None,
             items=seen,
-            seconds=time.monotonic() - started,
+            seconds=seconds,
         )
         epochs.append(epoch)
         checkpoints.save(learner, epochs)

@@ -1,8 +1,7 @@
 """From the best checkpoint to a model folder: audiences, the backbone, cold embeddings and the catalogue."""
 
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,21 +17,32 @@ from raysys.errors import InputError
 from raysys.model.network import TrainedNetwork
 from raysys.ranking.catalogue import Catalogue
 from raysys.ranking.neighbours import collaborative_neighbours
-from raysys.ranking.placement import Placer, fit_statistics, fold, simulate, standardise
+from raysys.ranking.placement import Placer, fit_statistics, fold, lengths, simulate, standardise, user_fold_in
 from raysys.ranking.ranker import liked_embeddings
+from raysys.search.directory import directory_of
 from raysys.search.merge import Audiences, merge
-from raysys.search.shard import UserShard
+from raysys.search.shard import INDEX, Segment
 from raysys.store import folder as files
-from raysys.store.rows import Tensors, read_rows, save_tensors
+from raysys.store.locations import Location, copy
+from raysys.store.rows import Tensors, part_path, read_rows, save_tensors, write_rows
 from raysys.training.context import Context
-from raysys.training.start import pretrained_features
+from raysys.training.start import starting_features
 
 BATCH = 256
 FOLD_IN_USERS = 8192
+APPROXIMATE_FROM = 1 << 28  # users times width: an int8 scan of that many takes about 10 ms
 
 
-def export(context: Context, pairs: Pairs, checkpoint: Path, folder: Path) -> tuple[UserShard, Catalogue, FoldIn]:
-    """Write everything but the blend and the manifest. `pairs` are this worker's, in every split."""
+class Exported(NamedTuple):
+    users: Segment
+    catalogue: Catalogue
+    fold_in: FoldIn
+    index: dict[str, float]  # what was measured of an approximate index
+    user_bytes: int  # beside the vocabulary's
+
+
+def export(context: Context, pairs: Pairs, checkpoint: Location, folder: Location) -> Exported:
+    """Write everything but the blend and the manifest. `pairs` are this worker's fitted ones."""
     plan, group = context.plan, context.group
     settings, texts = plan.settings, plan.items.texts
     likes = pairs.likes(Split.TRAIN).matrix(len(texts))
@@ -42,22 +52,24 @@ def export(context: Context, pairs: Pairs, checkpoint: Path, folder: Path) -> tu
     if settings.encoder.lora.rank:
         features = context.features(checkpoint / "features.safetensors", lambda: network.encoder)
     else:
-        features = pretrained_features(context)
+        features = starting_features(context)
     with torch.no_grad():
         vectors = network.head(features.to(context.device)).cpu()
 
-    users, bias = (
-        tensor.to(context.device) for tensor in read_rows(checkpoint, context.rows, "vectors", "bias").values()
-    )
-    shard = UserShard(context.rows, pairs.where(pairs.split == Split.TRAIN).table(), users, bias, torch.empty(0))
-    backbone, embedded = _backbone(context, shard, likes, counts, vectors)
+    context.clear(folder)
+    users = read_rows(checkpoint, context.rows, "vectors", "bias") | directory_of(pairs)
+    shard = Segment(context.rows, users | {"embeddings": torch.empty(0)}, 0, context.device)
+    index = _index(context, shard, vectors[torch.from_numpy(context.has_text)], folder / files.USERS)
+    backbone, embedded = _backbone(context, shard, pairs.ids, likes, counts, vectors)
     anchors = (embedded & (counts > 0) & torch.from_numpy(context.has_text)).nonzero()[:, 0]
     if len(anchors) < 2:
         raise InputError("fewer than 2 warm items with text have an embedding; do the ids of --item-embeddings match?")
-    statistics = _user_fold_in(context, backbone, (likes * embedded.numpy()).tocsr())
-    shard.embeddings = backbone.users
-
+    statistics = _fit_fold_in(context, backbone, likes, embedded)
     statistics["whiten_users"] = group.first(whitener(group.sum(backbone.users.T @ backbone.users)))
+    shard.embeddings = backbone.users if plan.imported else backbone.users.to(shard.vectors.dtype)
+    backbone = backbone._replace(users=shard.embeddings)
+    write_rows(folder / files.USERS, context.rows, users | {"embeddings": shard.embeddings})
+
     advance, folded, log_sums = context.reporter.stage("Finding audiences"), [], []
     for rows, audiences in _audiences(context, shard, vectors, np.arange(len(texts)), with_embeddings=True):
         folded.append(fold(audiences, [texts[row] for row in rows], settings.cold, statistics["whiten_users"]))
@@ -71,6 +83,7 @@ def export(context: Context, pairs: Pairs, checkpoint: Path, folder: Path) -> tu
         "likes": counts,
         "available": (counts > 0) | torch.from_numpy(context.has_text),
         "features": standardise(features, statistics),
+        "lengths": lengths(features, statistics),
         "vectors": vectors,
         "log_sum": torch.cat(log_sums),
         "embeddings": backbone.items,
@@ -83,17 +96,31 @@ def export(context: Context, pairs: Pairs, checkpoint: Path, folder: Path) -> tu
     tensors["popularity"] = torch.where(counts > 0, counts.float().log(), tensors["popularity"])
     catalogue = Catalogue(*plan.items, tensors)
 
-    context.clear(folder)
-    shard.save(folder / files.USERS)
     if group.rank == 0:
-        shutil.copyfile(checkpoint / files.ENCODER, folder / files.ENCODER)
+        copy(checkpoint / files.ENCODER, folder / files.ENCODER)
         save_tensors(statistics, folder / files.PLACEMENT)
         catalogue.save(folder)
-    return shard, catalogue, placer.user_fold_in
+    size = shard.embeddings.nbytes + sum(users[name].nbytes for name in users.keys() - {"vectors", "bias"})
+    return Exported(shard, catalogue, user_fold_in(statistics), index, size)
+
+
+def _index(context: Context, shard: Segment, items: Tensor, folder: Location) -> dict[str, float]:
+    """Give the users of a large model an approximate index."""
+    if context.plan.users * items.shape[1] <= APPROXIMATE_FROM:
+        return {}
+    from raysys.search.approximate import build_index
+
+    context.reporter.stage("Indexing users")
+    index, measured = build_index(shard.vectors, shard.bias, items)
+    if index:
+        index.save(part_path(folder, shard.rows, INDEX))
+        if context.device.type == "cpu":
+            shard.index = index.search
+    return measured
 
 
 def _audiences(
-    context: Context, shard: UserShard, vectors: Tensor, items: np.ndarray, *, with_embeddings: bool
+    context: Context, shard: Segment, vectors: Tensor, items: np.ndarray, *, with_embeddings: bool
 ) -> Iterator[tuple[np.ndarray, Audiences]]:
     """The workers are the shards here, and merge their answers as the router does."""
     k = context.plan.settings.cold.pool
@@ -104,12 +131,12 @@ def _audiences(
 
 
 def _backbone(
-    context: Context, shard: UserShard, likes: sparse.csr_array, counts: Tensor, vectors: Tensor
+    context: Context, shard: Segment, ids: pd.Index, likes: sparse.csr_array, counts: Tensor, vectors: Tensor
 ) -> tuple[Embeddings, Tensor]:
     """The embeddings, and which items have one."""
     plan = context.plan
     if plan.imported:
-        backbone = plan.imported.read(shard.positions, pd.Index(plan.items.ids))
+        backbone = plan.imported.read(ids, pd.Index(plan.items.ids))
         embedded = (counts > 0) & backbone.items.any(1)
         users = int(context.group.sum(backbone.users.any(1).sum()))
         context.reporter.say(
@@ -124,23 +151,25 @@ def _backbone(
     return context.fit_backbone(likes, plan.settings.backbone, "backbone"), context.item_counts(likes) > 0
 
 
-def _simulated(context: Context, shard: UserShard, vectors: Tensor, cold: np.ndarray) -> sparse.csr_array:
+def _simulated(context: Context, shard: Segment, vectors: Tensor, cold: np.ndarray) -> sparse.csr_array:
     """Eq. 4: the simulated pairs [this worker's users, items] of the cold items."""
     simulated = sparse.lil_array((len(shard.rows), len(vectors)), dtype=np.float32)
     for rows, audiences in _audiences(context, shard, vectors, cold, with_embeddings=False):
         chosen = audiences.ids[
             simulate(audiences, [context.plan.items.texts[row] for row in rows], context.plan.settings.cold)
         ]
-        users = shard.positions.get_indexer(chosen.ravel())
+        users = shard.directory.find(chosen.ravel())
         simulated[users[users >= 0], rows.repeat(chosen.shape[1])[users >= 0]] = 1
     return simulated.tocsr()
 
 
-def _user_fold_in(context: Context, backbone: Embeddings, likes: sparse.csr_array) -> Tensors:
+def _fit_fold_in(context: Context, backbone: Embeddings, likes: sparse.csr_array, embedded: Tensor) -> Tensors:
     """Learn to embed a user from their likes, and embed in place those whom an imported backbone lacks."""
-    likes.eliminate_zeros()
+    if context.plan.imported:
+        likes = (likes * embedded.numpy()).tocsr()
+        likes.eliminate_zeros()
     whiten = context.group.first(whitener(backbone.items.T @ backbone.items))
-    known = backbone.users.any(1).numpy()
+    known = backbone.users.norm(dim=1).numpy() > 0
 
     def solve(users: np.ndarray) -> Tensor:
         parts = np.array_split(users, 1 + len(users) // BATCH)

@@ -11,9 +11,9 @@ from torch import Tensor
 from raysys.config import Settings
 from raysys.data.columns import TEXT
 from raysys.group import Group
-from raysys.model.vocabulary import Positives, Vocabulary, distribution_loss, guiding_loss, pair_weights
+from raysys.model.vocabulary import Positives, Vocabulary, guiding_loss, pair_weights
 from raysys.store.rows import Tensors
-from raysys.training.engine import MOMENTS, Engine
+from raysys.training.engine import Engine
 
 
 class ItemBatch(NamedTuple):
@@ -47,8 +47,6 @@ class Learner:
         self.settings = settings
         self.group: Group = engine.group
         self.device = vocabulary.vectors.device
-        self.trained = {name: tensor for name, tensor in vocabulary.named_parameters() if tensor.requires_grad}
-        self.optimiser = torch.optim.AdamW(self.trained.values(), weight_decay=0.0, fused=True)
 
     def step(self, batch: ItemBatch, schedule: float) -> float:
         """Update everything at `schedule` times the peak rates, and return the loss before the update."""
@@ -58,15 +56,14 @@ class Learner:
             wanted = self.teacher[batch.items[self._mine(batch)].tolist()]
             loss = loss + self.settings.vocabulary.guiding * guiding_loss(own, wanted, len(batch.items))
         self.engine.step(loss, schedule * self.settings.train.learning_rate)
-        self.optimiser.param_groups[0]["lr"] = schedule * self.settings.train.user_learning_rate
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        self.vocabulary.update(schedule * self.settings.train.user_learning_rate)
         return float(self.group.sum(loss.detach()))
 
     @torch.no_grad()
     def validate(self, batches: list[ItemBatch]) -> float:
         """The distribution loss on cold items."""
         self.engine.network.eval()
+        torch.manual_seed(self.group.rank)  # a sampled softmax then draws the same users after every epoch
         total = sum(self._distribution(batch)[1] * len(batch.items) for batch in batches)
         return float(self.group.sum(torch.as_tensor(total))) / sum(len(batch.items) for batch in batches)
 
@@ -81,28 +78,21 @@ class Learner:
         """The vectors of this worker's items, and its part of the distribution loss."""
         mine, count = self._mine(batch), len(batch.items)
         own = self.engine(self._inputs(batch.items[mine], batch.texts[mine]), -(-count // self.group.size))
-        pairs = batch.likes.tocoo()
+        return own, self.vocabulary.loss(self.group.gather(own, count), self._positives(batch.likes), self.group)
+
+    def _positives(self, likes: sparse.csr_array) -> Positives:
+        pairs = likes.tocoo()
         items, users = (torch.tensor(index, dtype=torch.long, device=self.device) for index in pairs.coords)
-        totals = self.group.sum(torch.tensor(batch.likes.sum(1), device=self.device))
         weights = torch.tensor(pairs.data, device=self.device)
-        positives = Positives(items, users, pair_weights(weights, totals, items, self.settings.train.item_weighting))
-        return own, distribution_loss(self.vocabulary(self.group.gather(own, count)), positives, self.group)
-
-    def user_state(self) -> Tensors:
-        """This worker's vocabulary and its optimiser state, one row a user."""
-        moments = {
-            f"{key}.{name}": self.optimiser.state[tensor][key]
-            for name, tensor in self.trained.items()
-            for key in MOMENTS
-        }
-        return self.vocabulary.state_dict() | moments
-
-    def user_state_names(self) -> list[str]:
-        return [*self.vocabulary.state_dict(), *(f"{key}.{name}" for name in self.trained for key in MOMENTS)]
+        totals = self.group.sum(torch.tensor(likes.sum(1), device=self.device))
+        weights = pair_weights(weights, totals, items, self.settings.train.item_weighting)
+        if (most := self.vocabulary.most_positives) is None:
+            return Positives(items, users, weights)
+        counts = self.group.sum(torch.tensor(np.diff(likes.indptr), dtype=torch.long, device=self.device))
+        chance = (most / counts).clamp(max=1)[items]
+        kept = (torch.rand_like(chance) < chance).nonzero()[:, 0]
+        return Positives(items[kept], users[kept], weights[kept] / chance[kept])
 
     def restore(self, weights: Tensors, moments: Tensors, users: Tensors, steps: int) -> None:
         self.engine.restore(weights, moments, steps, self._inputs(np.zeros(1, int), ["-"]))
-        self.vocabulary.load_state_dict({name: users[name] for name in self.vocabulary.state_dict()})
-        for name, tensor in self.trained.items():
-            state = {key: users[f"{key}.{name}"].to(self.device, copy=True) for key in MOMENTS}
-            self.optimiser.state[tensor] = state | {"step": torch.tensor(float(steps), device=self.device)}
+        self.vocabulary.restore(users, steps)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,19 +16,20 @@ from raysys.data.profiles import stream_profiles
 from raysys.model.encoder import load_encoder
 from raysys.model.head import spread_of
 from raysys.newcomers.attributes import Attributes, common_attributes, count_attributes, words
-from raysys.newcomers.next_likes import fit_next_likes
+from raysys.newcomers.next_likes import BY_ITEM, fit_next_likes
 from raysys.newcomers.ranker import SIGNALS, Arrivals, Fitted, NewcomerRanker, Pool
 from raysys.newcomers.replay import Timeline
 from raysys.ranking.blend import Blend, Examples, fit_blend
 from raysys.ranking.examples import join, pick, stand_in
 from raysys.ranking.listing import Visitor
-from raysys.ranking.placement import standardise
+from raysys.ranking.placement import lengths, standardise
 from raysys.ranking.ranker import BATCH_PAIRS, Ranker
 from raysys.ranking.recommender import Recommender
+from raysys.store.rows import Tensors
 from raysys.training.context import Context
-from raysys.training.start import pretrained_features
+from raysys.training.start import starting_features
+from raysys.training.warm import Previous
 
-REPLAYS = 8192
 STATED_SHARE = 0.25
 STATED_WORDS = 3
 PRIOR = torch.tensor(
@@ -53,20 +55,29 @@ def fit_newcomers(context: Context, ranker: Ranker, pairs: Pairs, profiles: list
     """Everything but the blend."""
     settings, group, catalogue = context.plan.settings, context.group, ranker.catalogue
     encoder = load_encoder(settings.profile_encoder, context.dtype).to(context.device)
-    if settings.profile_encoder.model == settings.encoder.model:
-        features = pretrained_features(context)
+    previous, path = context.previous, context.plan.work / "meaning.safetensors"
+    if settings.profile_encoder.model == settings.encoder.model and not (previous and settings.encoder.lora.rank):
+        features = starting_features(context)
     else:
-        features = context.features(context.plan.work / "meaning.safetensors", lambda: encoder)
+        features = context.features(path, lambda: encoder, previous.profile_features if previous else dict)
     text = {"centre": features.mean(0), "spread": spread_of(features)}
     text["meaning"] = standardise(features, text) * torch.from_numpy(context.has_text)[:, None]
+    text["lengths"] = lengths(features, text)
 
     attributes = Attributes(common_attributes(sum(group.everyone(count_attributes(profiles)), Counter[str]())))
     timeline = Timeline(pairs.likes(Split.TRAIN), np.random.default_rng([settings.seed, group.rank]))
     advance = context.reporter.stage("Replaying users as newcomers")
-    network = fit_next_likes(
-        timeline, attributes.matrix(profiles), catalogue.tensors["likes"], group, settings.seed, advance
-    )
+    counts, earlier = catalogue.tensors["likes"], None
+    if previous:
+        attributes = previous.newcomers.attributes
+        earlier = partial(_carry_over, previous)
+    network = fit_next_likes(timeline, attributes.matrix(profiles), counts, group, settings.seed, advance, earlier)
     return NewcomerRanker(ranker, Fitted(attributes, network, text, Blend(2, len(SIGNALS))), encoder.encode)
+
+
+def _carry_over(previous: Previous, fresh: Tensors) -> Tensors:
+    earlier = previous.newcomers.next_likes.state_dict()
+    return earlier | {name: previous.carried(earlier[name], fresh[name]) for name in BY_ITEM}
 
 
 class Replays:
@@ -83,7 +94,7 @@ class Replays:
         self.unjudged = torch.from_numpy(catalogue.cold & ~judged)
         # A judged cold item shows all its likes, but a warm item only this share of them.
         warm = max(1, held_out[~catalogue.cold].sum())
-        self.warm_share = float(warm / (warm + int(catalogue.tensors["likes"].sum())))
+        self.warm_share = float(warm / (warm + sum(context.group.everyone(len(pairs.likes(Split.TRAIN).user)))))
         self.offsets = math.log(self.warm_share), stand_in(newcomers.ranker, judged)
 
     def batches(self, count: int, stated_share: float) -> Iterator[Replayed]:
@@ -122,7 +133,7 @@ class Replays:
 def fit_newcomers_blend(context: Context, replays: Replays) -> Blend:
     group, seed, cold = context.group, context.plan.settings.seed, replays.newcomers.cold
     random, advance = torch.Generator().manual_seed(seed), context.reporter.stage("Fitting the newcomers' blend")
-    count, done = len(group.share(REPLAYS)), 0
+    count, done = len(group.share(context.scored_users)), 0
     found: list[list[Examples]] = []
     for _, pool, liked in replays.batches(count, STATED_SHARE):
         rows, retrieved = pool.candidates.rows, pool.candidates.scores > -torch.inf

@@ -1,7 +1,5 @@
 """Fine-tuning the cross-encoder under DeepSpeed, then calibrating it and choosing its pool on validation rows."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
@@ -14,6 +12,7 @@ from raysys.model.adapters import add_adapters
 from raysys.newcomers.ranker import NewcomerRanker
 from raysys.newcomers.replay import Timeline
 from raysys.newcomers.reranker import Calibration, CrossEncoder, Reranker
+from raysys.store.locations import Location
 from raysys.store.rows import Tensors, save_tensors
 from raysys.training.context import Context
 from raysys.training.engine import Engine
@@ -26,7 +25,7 @@ RATE = 1e-3
 K = 10
 
 
-def fit_reranker(context: Context, replays: Replays, pairs: Pairs, path: Path) -> dict[int, float]:
+def fit_reranker(context: Context, replays: Replays, pairs: Pairs, path: Location) -> dict[int, float]:
     """Write the reranker to `path`, and return the validation NDCG of each pool size, with 0 for no reranking."""
     settings, group = context.plan.settings.rerank, context.group
     tensors = _fine_tune(context, replays.newcomers, pairs, replays.profiles) if settings.steps else {}
@@ -90,7 +89,7 @@ def _fine_tune(context: Context, newcomers: NewcomerRanker, pairs: Pairs, profil
     cross_encoder = CrossEncoder(settings.rerank, context.dtype)
     torch.manual_seed(settings.seed)
     add_adapters(cross_encoder.model, settings.rerank.lora)
-    engine = Engine(cross_encoder.to(context.device), settings.train.zero_stage, context.dtype, group)
+    engine = Engine(cross_encoder, settings.train, context.dtype, context.device, group)
     timeline = Timeline(pairs.likes(Split.TRAIN), np.random.default_rng([settings.seed, group.rank, 2]))
     advance, random = context.reporter.stage("Fine-tuning the reranker"), timeline.random
     for step in range(settings.rerank.steps):

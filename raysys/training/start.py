@@ -1,40 +1,49 @@
 """Where training starts: the network, the user vocabulary (Eq. 10) and the teacher."""
 
-from pathlib import Path
-
 import numpy as np
+import pandas as pd
 import torch
-from safetensors.torch import load_file
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from raysys.backbone.matrices import Embeddings
 from raysys.model.adapters import add_adapters
-from raysys.model.encoder import load_encoder
+from raysys.model.encoder import Encoder, load_encoder
 from raysys.model.head import Head
-from raysys.model.network import Network
-from raysys.model.vocabulary import Vocabulary
-from raysys.store.rows import read_rows, save_tensors, write_rows
+from raysys.model.network import Network, TrainedNetwork
+from raysys.model.sampled import SampledVocabulary
+from raysys.model.vocabulary import FullVocabulary, Vocabulary
+from raysys.store.folder import ENCODER
+from raysys.store.locations import Location
+from raysys.store.rows import load_tensors, read_rows, save_tensors, under, write_rows
 from raysys.training.context import Context
 from raysys.training.engine import Engine
 from raysys.training.learner import Learner
+from raysys.training.warm import BLOCK, mean_of_liked, starting_bias
 
 CALIBRATION_ITEMS = 1 << 15
 
 
-def pretrained_features(context: Context) -> Tensor:
-    settings = context.plan.settings.encoder
-    return context.features(
-        context.plan.work / "features.safetensors", lambda: load_encoder(settings, context.dtype).to(context.device)
-    )
+def starting_features(context: Context) -> Tensor:
+    """Of the pretrained encoder, or in a warm start of the earlier model's."""
+    settings, previous = context.plan.settings, context.previous
+
+    def encoder() -> Encoder:
+        if previous:
+            return TrainedNetwork(previous.saved.files / ENCODER, settings, context.device, context.dtype).encoder
+        return load_encoder(settings.encoder, context.dtype).to(context.device)
+
+    path = context.plan.work / "features.safetensors"
+    return context.features(path, encoder, previous.item_features if previous else dict)
 
 
-def start(context: Context, likes: sparse.csr_array, folder: Path) -> Learner:
+def start(context: Context, ids: pd.Index, likes: sparse.csr_array, folder: Location) -> Learner:
     """`likes` [this worker's users, items] are the fitted ones."""
-    settings, device = context.plan.settings, context.device
-    features = pretrained_features(context).to(device)
-    teacher = _teacher(context, likes, folder / "teacher") if settings.vocabulary.needs_teacher else None
+    settings, device, previous = context.plan.settings, context.device, context.previous
+    features = starting_features(context).to(device)
+    needs_teacher = settings.vocabulary.needs_teacher and not previous
+    teacher = _teacher(context, likes, folder / "teacher") if needs_teacher else None
+    weights = load_tensors(previous.saved.files / ENCODER) if previous else {}
 
     torch.manual_seed(settings.seed)
     head = Head(features.shape[1], settings.vocabulary.width, settings.head).to(device).eval()
@@ -43,36 +52,55 @@ def start(context: Context, likes: sparse.csr_array, folder: Path) -> Learner:
         features[warm[:: 1 + len(warm) // CALIBRATION_ITEMS]], keep_geometry=settings.vocabulary.init == "text"
     )
     # Eigenvectors may differ in sign from one machine to another.
-    head.load_state_dict(context.group.first({name: tensor.cpu() for name, tensor in head.state_dict().items()}))
-
-    if settings.vocabulary.init == "text":
-        with torch.no_grad():
-            vectors = head(features).cpu().numpy() * context.has_text[:, None]
-        users = normalize(torch.from_numpy(likes @ vectors))
-    elif teacher and settings.vocabulary.init == "collaborative":
-        users = teacher.users.clone()
-    else:
-        random = torch.Generator().manual_seed(settings.seed + context.rows.start)
-        users = 0.02 * torch.randn(likes.shape[0], settings.vocabulary.width, generator=random)
-    bias = 0.5 * torch.tensor(likes.sum(1)).clamp(min=0.01).log() * settings.vocabulary.bias
-    vocabulary = Vocabulary(users, bias, learn_bias=settings.vocabulary.bias).to(device)
+    calibrated = context.group.first({name: tensor.cpu() for name, tensor in head.state_dict().items()})
+    head.load_state_dict(under("head.", weights) or calibrated)
+    with torch.no_grad():
+        vocabulary = _vocabulary(context, ids, likes, head(features).cpu().numpy(), teacher)
 
     encoder = None
     if settings.encoder.lora.rank:
         encoder = load_encoder(settings.encoder, context.dtype)
         torch.manual_seed(settings.seed)
         add_adapters(encoder.model, settings.encoder.lora)
+        encoder.model.load_state_dict(under("encoder.model.", weights), strict=False)
+        if settings.train.gradient_checkpointing:
+            encoder.recompute_activations()
     dtype = context.dtype if encoder or device.type == "cuda" else torch.float32
-    engine = Engine(Network(encoder, head).to(device), settings.train.zero_stage, dtype, context.group)
+    engine = Engine(Network(encoder, head), settings.train, dtype, device, context.group)
     guide = teacher.items.to(device) if teacher and settings.vocabulary.guiding else None
     return Learner(engine, vocabulary, None if encoder else features, guide, settings)
 
 
-def _teacher(context: Context, likes: sparse.csr_array, folder: Path) -> Embeddings:
+def _vocabulary(
+    context: Context, ids: pd.Index, likes: sparse.csr_array, items: np.ndarray, teacher: Embeddings | None
+) -> Vocabulary:
+    settings, train, rows = context.plan.settings.vocabulary, context.plan.settings.train, context.rows
+    users = torch.empty(len(rows), settings.width, dtype=getattr(torch, settings.precision))
+    if settings.init == "text" or context.previous:
+        items = items * context.has_text[:, None]
+        for first in range(0, len(rows), BLOCK):
+            users[first : first + BLOCK] = mean_of_liked(likes[first : first + BLOCK], items)
+    elif teacher and settings.init == "collaborative":
+        users.copy_(teacher.users)
+    else:
+        users.normal_(std=0.02, generator=torch.Generator().manual_seed(context.plan.settings.seed + rows.start))
+    activity = starting_bias(likes)
+    bias = activity * settings.bias
+    if context.previous:
+        share = rows.start / context.plan.users, rows.stop / context.plan.users
+        context.previous.add_learned(ids, share, users, bias)
+    users, bias, activity = (tensor.to(context.device) for tensor in (users, bias, activity))
+    if train.softmax == "full":
+        return FullVocabulary(users, bias, learn_bias=settings.bias)
+    draws = max(1, len(context.group.share(train.negatives)))
+    return SampledVocabulary(users, bias, activity.exp(), draws, learn_bias=settings.bias)
+
+
+def _teacher(context: Context, likes: sparse.csr_array, folder: Location) -> Embeddings:
     """Eq. 9, kept on disk so that a resumed run is guided towards the same embeddings."""
     items = folder / "items.safetensors"
     if context.group.first(items.exists()):
-        return Embeddings(read_rows(folder, context.rows, "users")["users"], load_file(items)["items"])
+        return Embeddings(read_rows(folder, context.rows)["users"], load_tensors(items)["items"])
     vocabulary = context.plan.settings.vocabulary
     teacher = context.fit_backbone(likes, vocabulary.teacher.model_copy(update={"width": vocabulary.width}), "teacher")
     context.clear(folder)

@@ -2,9 +2,7 @@
 
 import os
 import resource
-import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +13,7 @@ from scipy import sparse
 
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
+from raysys.errors import InputError
 from raysys.evaluation.protocol import score_users, summarise
 from raysys.group import Group
 from raysys.hardware import training_dtype
@@ -22,122 +21,150 @@ from raysys.newcomers.ranker import Fitted
 from raysys.ranking.blend import Blend, fit_blend
 from raysys.ranking.examples import PRIOR, join, make_examples
 from raysys.ranking.ranker import Ranker
-from raysys.search.shard import Users, UserShard
+from raysys.search.shard import Segment, Users
 from raysys.store import folder as files
 from raysys.store.folder import Epoch, Outcome, WorkerUse
+from raysys.store.locations import Location, copy, write_whole
 from raysys.store.rows import read_table, save_tensors
-from raysys.training.checkpoints import Checkpoints, best_epoch, write_whole
+from raysys.training.checkpoints import Checkpoints, best_epoch
 from raysys.training.context import Context
 from raysys.training.epochs import batch_size, run_epochs, validation_batches
-from raysys.training.export import export
+from raysys.training.export import Exported, export
 from raysys.training.newcomers import Replays, fit_newcomers, fit_newcomers_blend, own_profiles
 from raysys.training.plan import MODEL, OUTCOME, Fit, Plan
 from raysys.training.progress import Reporter
 from raysys.training.reranking import fit_reranker
 from raysys.training.start import start
 
-BLEND_USERS = 8192
-HELD_OUT_USERS = 8192
+REPLAYED_USERS = 1 << 18  # whose likes fit the newcomers' network and the blends
 HELD_OUT_K = 20
 
 
 def worker_context(plan: Plan) -> Context:
+    if not plan.pairs.exists():
+        raise InputError(f"a worker's node cannot see {plan.work}; on a cluster, --out is on S3 or a shared mount")
     os.environ["DS_ACCELERATOR"] = plan.device
     torch.set_num_threads(plan.threads)
     place = ray.train.get_context()
     group = Group(place.get_world_rank(), place.get_world_size())
     device = ray.train.torch.get_device() if plan.device == "cuda" else torch.device("cpu")
     dtype = training_dtype(plan.settings.train.precision, device)
-    return Context(plan, group, device, dtype, Reporter(plan.work, group.rank == 0))
+    return Context(plan, group, device, dtype, Reporter(plan.progress if group.rank == 0 else None))
 
 
 def work(plan: Plan) -> None:
     context = worker_context(plan)
-    pairs = Pairs.from_table(read_table(plan.pairs, context.rows))
-    profiles, (first, *refit) = own_profiles(context, pairs), plan.fits
+    fits, leads = {fit.name: fit for fit in plan.fits}, context.group.rank == 0
     # What validation fitted outlasts the model that it was fitted with.
-    validated, leads = plan.work / "validation", context.group.rank == 0
-    if not context.group.first((plan.work / OUTCOME).exists()):
-        outcome = _validated_fit(context, first, first.holdout.apply(pairs), profiles, validated)
-        if leads:
-            write_whole(plan.work / OUTCOME, outcome.model_dump_json().encode())
-        context.group.barrier()
-    for fit in refit:
-        last = Outcome.model_validate_json((plan.work / OUTCOME).read_bytes()).best_epoch
-        context.reporter.say(f"Fitting again on every row, up to epoch {last}")
-        checkpoints = _train(context, fit, pairs, last, validate=False)[0]
-        _, catalogue, fold_in = export(context, pairs, checkpoints.path(last), plan.work / MODEL)
-        newcomers = fit_newcomers(context, Ranker(catalogue, None, fold_in), pairs, profiles)
-        newcomers.with_blend(Fitted.load(validated).blend)
-    if leads:
-        shutil.copytree(validated, plan.work / MODEL, dirs_exist_ok=True)
-        if refit:
-            newcomers.fitted.save(plan.work / MODEL)
+    validated = plan.previous.files if plan.previous else plan.work / "validation"
+    if "validated" in fits and not context.group.first((plan.work / OUTCOME).exists()):
+        _report(context, _validated_fit(context, fits["validated"], validated))
+    kept = [files.BLEND, *[files.RERANKER] * plan.settings.rerank.enabled]
+    if "final" in fits:
+        _final_fit(context, fits["final"], validated)
+    else:
+        kept += [files.NEWCOMERS, files.ATTRIBUTES]
+    for name in kept if leads else []:
+        copy(validated / name, plan.work / MODEL / name)
+
+
+def _report(context: Context, outcome: Outcome) -> None:
+    if context.group.rank == 0:
+        write_whole(context.plan.work / OUTCOME, outcome.model_dump_json().encode())
+    context.group.barrier()
+
+
+def _fit(context: Context, fit: Fit, last: int, *, validate: bool) -> tuple[Exported, Pairs, Outcome]:
+    """Train and export. Also returns the pairs of a fair sample of this worker's users."""
+    plan, group = context.plan, context.group
+    pairs = fit.holdout.apply(Pairs.from_table(read_table(plan.pairs, context.rows)))
+    checkpoints = Checkpoints(plan.work / fit.name, context.rows)
+    epochs, state = _train(context, fit, pairs, checkpoints, last, validate=validate)
+    sample = pairs.first(max(1, len(group.share(REPLAYED_USERS))))
+    pairs = pairs.where(pairs.split == Split.TRAIN)
+    exported = export(context, pairs, checkpoints.path(best_epoch(epochs)), plan.work / MODEL)
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    use = WorkerUse(users=len(context.rows), user_state_bytes=state + exported.user_bytes, peak_memory_bytes=peak)
+    indexes = [it for it in group.everyone(exported.index) if it]
+    outcome = Outcome(epochs=epochs, best_epoch=best_epoch(epochs), workers=group.everyone(use), indexes=indexes)
+    return exported, sample, outcome
 
 
 def _train(
-    context: Context, fit: Fit, pairs: Pairs, last: int, *, validate: bool
-) -> tuple[Checkpoints, list[Epoch], int]:
+    context: Context, fit: Fit, pairs: Pairs, checkpoints: Checkpoints, last: int, *, validate: bool
+) -> tuple[list[Epoch], int]:
     """Also returns the bytes of this worker's vocabulary with its optimiser state."""
     plan = context.plan
     likes, held_out = (pairs.likes(split).matrix(len(plan.items.ids)) for split in (Split.TRAIN, Split.VALIDATION))
     size = batch_size(plan.settings.train.batch_size, fit.samples)
     validation = validation_batches(context, likes, held_out, size) if validate else []
-    learner = start(context, likes, plan.work / fit.name)
-    checkpoints = Checkpoints(plan.work / fit.name, context.rows)
+    learner = start(context, pairs.ids, likes, checkpoints.folder)
+    del likes, held_out
     epochs = run_epochs(
         context, learner, ray.train.get_dataset_shard(fit.name), fit.samples, validation, checkpoints, last
     )
-    state = sum(tensor.nbytes for tensor in learner.user_state().values())
     learner.engine.close()
-    return checkpoints, epochs, state
+    return epochs, sum(tensor.nbytes for tensor in learner.vocabulary.state().values())
 
 
-def _validated_fit(context: Context, fit: Fit, pairs: Pairs, profiles: list[str], folder: Path) -> Outcome:
+def _final_fit(context: Context, fit: Fit, validated: Location) -> None:
+    """Learn from every row, with the blends of the validated fit or of the earlier model."""
+    plan = context.plan
+    last = 1 if plan.previous else Outcome.model_validate_json((plan.work / OUTCOME).read_bytes()).best_epoch
+    context.reporter.say(f"Fitting{'' if plan.previous else ' again'} on every row, up to epoch {last}")
+    exported, sample, outcome = _fit(context, fit, last, validate=False)
+    ranker = Ranker(exported.catalogue, None, exported.fold_in)
+    newcomers = fit_newcomers(context, ranker, sample, own_profiles(context, sample))
+    newcomers.with_blend(Fitted.load(validated).blend)
+    if context.group.rank == 0:
+        newcomers.fitted.save(plan.work / MODEL)
+    if not plan.previous:
+        earlier = Outcome.model_validate_json((plan.work / OUTCOME).read_bytes())
+        outcome = earlier.model_copy(update={"indexes": outcome.indexes})
+    _report(context, outcome)
+
+
+def _validated_fit(context: Context, fit: Fit, folder: Location) -> Outcome:
     """Also writes the blends and the reranker to `folder`."""
     plan, group = context.plan, context.group
-    checkpoints, epochs, state = _train(context, fit, pairs, plan.settings.train.epochs, validate=True)
-    shard, catalogue, fold_in = export(context, pairs, checkpoints.path(best_epoch(epochs)), plan.work / MODEL)
-    ranker = Ranker(catalogue, None, fold_in)
+    exported, pairs, outcome = _fit(context, fit, plan.settings.train.epochs, validate=True)
+    ranker, profiles = Ranker(exported.catalogue, None, exported.fold_in), own_profiles(context, pairs)
     if plan.settings.ranking.blend:
-        ranker.blend = _fit_blend(context, ranker, shard, pairs)
+        ranker.blend = _fit_blend(context, ranker, exported.users, pairs)
     newcomers = fit_newcomers(context, ranker, pairs, profiles)
     replays = Replays(context, newcomers, pairs, profiles)
     newcomers.with_blend(fit_newcomers_blend(context, replays))
     if group.rank == 0:
         save_tensors(ranker.blend.state_dict() if ranker.blend else {}, folder / files.BLEND)
         newcomers.fitted.save(folder)
-    pools = fit_reranker(context, replays, pairs, folder / files.RERANKER) if plan.settings.rerank.enabled else {}
+    if plan.settings.rerank.enabled:
+        outcome.pools = fit_reranker(context, replays, pairs, folder / files.RERANKER)
 
-    held_out = None
     if fit.holdout.kind != "given":
         context.reporter.stage("Scoring the held-out rows")
-        ids, users, truth = _sample(context, shard, pairs.likes(Split.TEST).matrix(len(catalogue)), HELD_OUT_USERS)
+        ids, users, truth = _sample(context, exported.users, pairs.ids, pairs.likes(Split.TEST))
         recommender, spread = replays.recommender, plan.settings.ranking.spread
         scored = score_users(recommender, ids, users, truth, np.zeros(len(ids), int), HELD_OUT_K, spread)
-        held_out = summarise(pd.concat(group.everyone(scored)), HELD_OUT_K) | {"split": fit.holdout.kind}
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    state += shard.embeddings.nbytes + shard.table.nbytes
-    workers = group.everyone(WorkerUse(users=len(context.rows), user_state_bytes=state, peak_memory_bytes=peak))
-    return Outcome(epochs=epochs, best_epoch=best_epoch(epochs), workers=workers, pools=pools, held_out=held_out)
+        outcome.held_out = summarise(pd.concat(group.everyone(scored)), HELD_OUT_K) | {"split": fit.holdout.kind}
+    return outcome
 
 
-def _fit_blend(context: Context, ranker: Ranker, shard: UserShard, pairs: Pairs) -> Blend:
+def _fit_blend(context: Context, ranker: Ranker, segment: Segment, pairs: Pairs) -> Blend:
     context.reporter.stage("Fitting the blend")
-    seed, held_out = context.plan.settings.seed, pairs.likes(Split.VALIDATION).matrix(len(ranker.catalogue))
-    judged = ranker.catalogue.cold & (context.item_counts(held_out) > 0).numpy()
-    _, users, truth = _sample(context, shard, held_out, BLEND_USERS)
+    seed, held_out = context.plan.settings.seed, pairs.likes(Split.VALIDATION)
+    judged = ranker.catalogue.cold & (context.item_counts(held_out.matrix(len(ranker.catalogue))) > 0).numpy()
+    _, users, truth = _sample(context, segment, pairs.ids, held_out)
     gathered = context.group.everyone(make_examples(ranker, users, truth, judged, seed))
     return context.group.first(fit_blend([join(list(slate)) for slate in zip(*gathered, strict=True)], PRIOR, seed))
 
 
 def _sample(
-    context: Context, shard: UserShard, truth: sparse.csr_array, limit: int
+    context: Context, segment: Segment, ids: pd.Index, likes: Pairs
 ) -> tuple[pd.Index, Users, sparse.csr_array]:
-    """This worker's part of the first `limit` users who have rows in `truth`. Row order is a hash, so that is fair."""
+    """This worker's part of the first users who have some of `likes`. Row order is a hash, so that is fair."""
+    truth = likes.matrix(len(context.plan.items.ids))
     rows = np.flatnonzero(np.diff(truth.indptr))
     earlier = sum(context.group.everyone(len(rows))[: context.group.rank])
-    rows = rows[: max(0, limit - earlier)]
-    ids = shard.positions[rows]
-    return ids, shard.look_up(list(ids), truth.shape[1]), truth[rows]
+    rows = rows[: max(0, context.scored_users - earlier)]
+    return ids[rows], segment.look_up(list(ids[rows]), truth.shape[1]), truth[rows]

@@ -1,0 +1,78 @@
+"""From files to a served model, on generated users: time, memory, audiences and search.
+
+python -m benchmarks.scale OUT --users 10000000 --items 100000 -- [options of raysys train]
+"""
+
+import math
+import time
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import torch
+import typer
+
+import raysys
+from benchmarks.population import write_population
+from benchmarks.processes import PeakMemory, served, served_precision, train
+from benchmarks.timing import milliseconds
+from raysys.inference import Model
+from raysys.search.exact import exact_search
+from raysys.store.folder import USERS
+from raysys.store.rows import read_rows
+from raysys.training.epochs import batch_size
+
+K = 20
+
+
+def search_quality(model: Model, texts: list[str]) -> tuple[np.ndarray, float, np.ndarray]:
+    """The items' vectors, recall@K against the exact search, and the normaliser's relative errors."""
+    queries = model.network(texts).vectors
+    table = read_rows(model.saved.files / USERS, range(model.manifest.users), "vectors", "bias").values()
+    exact, found = exact_search(torch.from_numpy(queries), *table, K), model.shard.search(queries, K)
+    # Users with one history have one vector, so a hit is anyone who scores as well as the exact last.
+    recall = (found.logits >= exact.logits.numpy()[:, -1:] - 1e-4).mean()
+    return queries, float(recall), np.abs(np.expm1(found.log_sum - exact.log_sum.numpy()))
+
+
+def main(
+    out: Path,
+    options: Annotated[list[str] | None, typer.Argument()] = None,
+    users: int = 1_000_000,
+    items: int = 10_000,
+) -> None:
+    if not (out / "truth.parquet").exists():
+        write_population(out, users, items)
+    new, truth = pd.read_parquet(out / "new_items.parquet"), pd.read_parquet(out / "truth.parquet")
+    fans = truth.groupby("item_id")["user_id"].agg(set)
+    started = time.monotonic()
+    with PeakMemory() as memory:
+        train(out / "log", out / "items.parquet", out / "model", options or [])
+        trained = time.monotonic() - started
+        with served(out / "model") as url:
+            ready = time.monotonic() - started
+            precision = served_precision(url, new, fans)
+    model = raysys.load(out / "model")
+    outcome, active = model.manifest.outcome, {user for _, user in sorted(model.shard.most_active(K))[-K:]}
+    baseline = np.mean([len(active & liked) / K for liked in fans])
+    steps = math.ceil(outcome.epochs[0].items / batch_size(model.settings.train.batch_size, outcome.epochs[0].items))
+    print(
+        f"{model.manifest.users:,} users, {model.manifest.items:,} items, {model.manifest.counts['rows read']:,} rows"
+    )
+    print(f"Trained after {trained:.0f} s, served after {ready:.0f} s, peak memory {memory.peak / 1e9:.1f} GB")
+    print(f"A step: {1000 * np.median([epoch.seconds for epoch in outcome.epochs]) / steps:.1f} ms")
+    print("User state a worker:", ", ".join(f"{it.user_state_bytes / 1e6:,.0f} MB" for it in outcome.workers))
+    print(f"Model folder: {sum(model.manifest.files.values()) / 1e9:.2f} GB")
+    print(f"Audience precision@{K}: {precision:.4f}; the most active users: {baseline:.4f}")
+
+    queries, recall, errors = search_quality(model, new["title"].tolist())
+    each = iter(np.concatenate([queries, queries])[:, None])
+    single = milliseconds(lambda: model.shard.search(next(each), K), len(queries))
+    batched = milliseconds(lambda: model.shard.search(queries[:64], K), 5) / 64
+    print(f"Search: {single:.1f} ms for one item, {batched:.2f} ms an item in batches of 64, recall@{K} {recall:.3f}")
+    print(f"Normaliser's error: mean {errors.mean():.1%}, largest {errors.max():.1%}. Index: {outcome.indexes}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,66 @@
+"""The ids and histories of a range of users, as flat arrays that are searched where they lie on disk."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from scipy import sparse
+
+from raysys.data.pairs import Pairs, user_keys
+from raysys.store.rows import Tensors
+
+
+def directory_of(pairs: Pairs) -> Tensors:
+    ids = pa.chunked_array([pa.array(pairs.ids, pa.large_string())]).combine_chunks()
+    offsets = np.frombuffer(ids.buffers()[1], np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    arrays = {
+        "keys": pairs.keys.view(np.int64),
+        "id_offsets": offsets - offsets[0],
+        "id_bytes": np.frombuffer(ids.buffers()[2], np.uint8)[offsets[0] : offsets[-1]],
+        "history_offsets": pairs.offsets,
+        "history_items": pairs.item,
+        "history_weights": pairs.weight,
+    }
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+class Directory:
+    def __init__(self, tensors: Tensors, within: slice) -> None:
+        """`tensors` include a `directory_of`. Rows count from the start of `within`."""
+        ends = slice(within.start, within.stop + 1)
+        self.keys = tensors["keys"].numpy().view(np.uint64)[within]
+        buffers = pa.py_buffer(tensors["id_offsets"].numpy()[ends]), pa.py_buffer(tensors["id_bytes"].numpy())
+        self.ids = pa.LargeStringArray.from_buffers(len(self.keys), *buffers)
+        self.offsets = tensors["history_offsets"].numpy()[ends]
+        self.items, self.weights = tensors["history_items"].numpy(), tensors["history_weights"].numpy()
+
+    def ids_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.ids.take(rows.ravel()).to_numpy(zero_copy_only=False).reshape(rows.shape)
+
+    def find(self, ids: np.ndarray | pd.Index) -> np.ndarray:
+        """Each id's row, or -1."""
+        ids = np.asarray(ids, dtype=object)
+        keys, found = user_keys(ids), np.full(len(ids), -1)
+        left, rows = np.arange(len(ids)), self.keys.searchsorted(keys)
+        while len(left):  # more than once only where two ids share a hash
+            matching = (rows < len(self.keys)) & (self.keys[rows.clip(max=len(self.keys) - 1)] == keys[left])
+            left, rows = left[matching], rows[matching]
+            same = self.ids_of(rows) == ids[left]
+            found[left[same]] = rows[same]
+            left, rows = left[~same], rows[~same] + 1
+        return found
+
+    def histories(self, rows: np.ndarray, items: int) -> sparse.csr_array:
+        """Signed weights [rows, items]. Row -1 is empty."""
+        lengths = np.where(rows >= 0, self.offsets[rows + 1] - self.offsets[rows], 0)
+        owner = np.repeat(np.arange(len(rows)), lengths)
+        places = np.arange(len(owner)) + (self.offsets[rows] - lengths.cumsum() + lengths)[owner]
+        return sparse.csr_array((self.weights[places], (owner, self.items[places])), (len(rows), items))
+
+    def most_active(self, count: int) -> list[tuple[int, str]]:
+        """Numbers of likes, with their users."""
+        likes = np.diff(self.offsets)
+        disliked = np.flatnonzero(self.weights[self.offsets[0] : self.offsets[-1]] < 0) + self.offsets[0]
+        np.subtract.at(likes, self.offsets.searchsorted(disliked, side="right") - 1, 1)
+        rows = np.argsort(-likes, kind="stable")[:count]
+        return list(zip(likes[rows].tolist(), self.ids_of(rows), strict=True))
