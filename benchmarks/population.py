@@ -22,8 +22,9 @@ def write_population(folder: Path, users: int, items: int, likes: float = 5.6, n
     """Write log/ and items.parquet, and new_items.parquet with the likes that those went on to get in truth.parquet."""
     random, total = np.random.default_rng(0), items + new_items
     names = np.char.add("item-", np.arange(total).astype(str))
+    kinds = [f"{material} {product}" for product in PRODUCTS for material in MATERIALS]
     titles = [
-        f"{STYLES[style]} {MATERIALS[item % len(MATERIALS)]} {PRODUCTS[item % NICHES // len(MATERIALS)]} {item // NICHES}"
+        f"{STYLES[style]} {kinds[item % NICHES]} {item // NICHES}"
         for item, style in enumerate(random.integers(len(STYLES), size=total))
     ]
     is_new = np.isin(np.arange(total), random.choice(total, new_items, replace=False))

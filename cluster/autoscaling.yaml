@@ -1,5 +1,5 @@
 # ray up cluster/autoscaling.yaml, from the repository's root.
-# Models and their work folders need a file system that every node mounts, such as EFS: see docs/clusters.md.
+# Tables and models go on S3, so give every node's instance profile access to the bucket: see docs/clusters.md.
 cluster_name: raysys
 max_workers: 24
 idle_timeout_minutes: 5
@@ -15,12 +15,14 @@ auth:
 docker:
   image: rayproject/ray:2.61.0-py311-gpu
   container_name: raysys
+  run_options:
+    - --env RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=raysys.serving.proxy.middlewares
 
 head_node_type: head
 
 available_node_types:
   head:
-    resources: {}
+    resources: {CPU: 0}
     node_config:
       InstanceType: m7a.2xlarge
       BlockDeviceMappings: &disk

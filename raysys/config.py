@@ -39,12 +39,14 @@ TableName = Literal[
 ITEM_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 PROFILE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
+CLICKS = ("view", "click", "play", "read", "watch", "listen")
+PURCHASES = ("purchase", "buy", "order", "transaction")
 TYPE_WEIGHTS = {
     **dict.fromkeys(["dislike", "thumbsdown", "hide", "skip", "return", "refund"], -1.0),
     **dict.fromkeys(["impression", "removefromcart"], 0.0),
-    **dict.fromkeys(["view", "click", "play", "read", "watch", "listen"], 1.0),
+    **dict.fromkeys(CLICKS, 1.0),
     **dict.fromkeys(["like", "thumbsup", "save", "share", "wishlist", "cart", "addtocart"], 2.0),
-    **dict.fromkeys(["purchase", "buy", "order", "transaction"], 4.0),
+    **dict.fromkeys(PURCHASES, 4.0),
 }
 
 

@@ -11,6 +11,10 @@ class InputError(RaysysError, ValueError):
     """A table, setting, model or argument that cannot be used."""
 
 
+class UnavailableError(RaysysError):
+    """A part of the service did not answer, so there is no whole answer to give."""
+
+
 def first_line(error: BaseException) -> str:
     """The opening line of a library's message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -20,7 +20,7 @@ def run_demo(encoder: str | None) -> pd.DataFrame:
     with tempfile.TemporaryDirectory(prefix="raysys-demo-") as folder, ray_session():
         model = train(*generate(), Path(folder, "model"), config="fast", settings=settings)
         console.print("Starting Ray Serve with 2 user shards")
-        with serve(model.folder, port=0, shards=2) as url:
+        with serve(model.folder, port=0, shards=2, database=f"{folder}/raysys.db") as url:
             console.print(f'POST {url}/v1/audience for the new item "{NEW_ITEM}"')
             body = {"items": [{"id": "new", "text": NEW_ITEM}], "k": 10}
             reply = httpx.post(f"{url}/v1/audience", json=body, timeout=60, trust_env=False).raise_for_status()

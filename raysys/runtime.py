@@ -23,6 +23,7 @@ LOOPBACK = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+SERVE = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "raysys.serving.proxy.middlewares"}
 OBJECT_STORE_BYTES = 3 << 29  # Ray never gives these pages back, so beyond this it spills to disk
 
 
@@ -62,7 +63,7 @@ def private_home(folder: Path) -> dict[str, str]:
     """
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
-    return {**LOOPBACK, "HOME": str(folder), "XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
+    return {**LOOPBACK, **SERVE, "HOME": str(folder), "XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
 
 
 @contextmanager

@@ -1,8 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 import raysys
+from benchmarks import services
 from raysys.data.generated import generate
 from raysys.runtime import ray_session
 from tests.tiny import FAMILIES, save_tiny_model
@@ -28,6 +32,7 @@ def small(tiny):
     """Settings under which a run takes seconds."""
     return {
         "encoder.model": tiny["bert"],
+        "data.text_columns": ["title"],
         "rerank.model": tiny["cross-encoder"],
         "vocabulary.width": 24,
         "backbone.width": 16,
@@ -50,10 +55,28 @@ def shop():
     )
     cold = interactions["item_id"].map(of_item)
     warm = random.choice(["train", "warm_val", "warm_test"], len(interactions), p=[0.8, 0.1, 0.1])
-    return interactions.assign(split=cold.where(cold != "", warm)), items
+    return interactions.assign(split=cold.where(cold != "", warm)), items.assign(region=["north", "south", "east"] * 80)
 
 
 @pytest.fixture(scope="session")
 def model(local_ray, shop, small, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained") / "model"
     return raysys.train(*shop, out, settings=small | {"train.workers": 2}, quiet=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not services.postgres_programs():
+        pytest.skip("needs PostgreSQL")
+    with services.postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium, which can look up no name."""
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules]).new_page()

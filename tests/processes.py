@@ -1,9 +1,7 @@
 """Running commands as a user would, and finding what they leave behind."""
 
 import os
-import socket
 import sys
-import time
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,18 +9,6 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parent.parent
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
 
 
 def marked(variables):

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 import raysys
+from benchmarks.services import wait_until
 from raysys.cli import main
-from tests.processes import ROOT, marked, own_environment, wait_until
+from tests.processes import ROOT, marked, own_environment
 
 
 @pytest.fixture

@@ -1,22 +1,36 @@
-"""jobs/, serve_configs/ and cluster/, used as docs/clusters.md says."""
+"""jobs/, serve_configs/ and cluster/, used as docs/clusters.md says. benchmarks/cluster.py adds several nodes."""
 
+import shlex
 import subprocess
 import tempfile
 
 import httpx
+import kubernetes_validate
+import pandas as pd
 import pytest
+import typer
 import yaml
+from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.serve.schema import ServeDeploySchema
 
 import raysys
-from tests.processes import ROOT, free_port, own_environment, wait_until
+from benchmarks.services import free_port, object_store, ray_processes, status_of, wait_until
+from raysys import capacity
+from raysys.cli import app
+from raysys.config import TrainSettings
+from raysys.errors import InputError
+from raysys.runtime import environment
+from raysys.serving import app as serving
+from raysys.serving.arguments import Arguments
+from raysys.store.locations import locate
+from tests.processes import ROOT, own_environment
 
 
-def answers(url):
-    try:
-        return httpx.get(url, trust_env=False).status_code
-    except httpx.TransportError:
-        return None
+def check_serve_config(text):
+    (application,) = ServeDeploySchema.model_validate(yaml.safe_load(text)).applications
+    assert application.import_path == "raysys.serving.app:build"
+    return Arguments.model_validate(application.args)
 
 
 def test_the_autoscaling_file_is_valid_and_scales_from_zero():
@@ -25,35 +39,86 @@ def test_the_autoscaling_file_is_valid_and_scales_from_zero():
     assert [config["available_node_types"][group]["min_workers"] for group in ("cpu", "gpu")] == [0, 0]
 
 
-def test_a_submitted_job_trains_and_serve_run_serves(shop, small, tmp_path):
-    shop[0].to_parquet(tmp_path / "log.parquet")
-    shop[1].to_parquet(tmp_path / "items.parquet")
+@pytest.mark.parametrize("name", ["local", "cpu-cluster", "gpu-cluster"])
+def test_the_serve_files_are_valid(name):
+    arguments = check_serve_config((ROOT / "serve_configs" / f"{name}.yaml").read_text())
+    assert (bool(arguments.max_replicas), bool(arguments.gpus)) == (name != "local", name == "gpu-cluster")
+
+
+@pytest.mark.parametrize(("name", "key"), [("rayjob", "rayClusterSpec"), ("rayservice", "rayClusterConfig")])
+def test_the_kuberay_manifests_are_valid(name, key):
+    spec = yaml.safe_load((ROOT / "cluster" / f"{name}.yaml").read_text())["spec"]
+    derived = _derive_autoscaling_config_from_ray_cr({"metadata": {"name": name, "namespace": "a"}, "spec": spec[key]})
+    groups = derived["available_node_types"]
+    assert (groups["cpu"]["min_workers"], groups["gpu"]["min_workers"], groups["gpu"]["resources"]["GPU"]) == (0, 0, 1)
+    for group in (spec[key]["headGroupSpec"], *spec[key]["workerGroupSpecs"]):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, **group["template"]}
+        kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
+    if name == "rayservice":
+        check_serve_config(spec["serveConfigV2"])
+    else:
+        typer.main.get_command(app).commands["train"].make_context("train", shlex.split(spec["entrypoint"])[2:])
+
+
+def test_the_image_copies_files_that_exist():
+    lines = [line.split() for line in (ROOT / "cluster" / "Dockerfile").read_text().splitlines()]
+    copied = [name for line in lines if line[:1] == ["COPY"] for name in line[2:-1]]
+    assert "jobs" in copied and all((ROOT / name).exists() for name in copied)
+
+
+def test_what_a_cluster_cannot_give_is_refused(model, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="with 4096 CPU each"):
+        capacity.choose_workers(TrainSettings(cpus=4096, device="cpu"))
+    arguments = Arguments(model=str(model.folder), database=str(tmp_path / "a.db"))
+    with pytest.raises(InputError, match="64 GPU"):
+        serving.build(arguments.model_copy(update={"gpus": 64}))
+    monkeypatch.setattr(serving, "largest_cluster", lambda: [{}, {}])
+    with pytest.raises(InputError, match="SQLite cannot serve a cluster"):
+        serving.build(arguments)
+
+
+def test_jobs_on_an_object_store_outlive_a_worker_and_serve_deploy_serves(model, shop, small, tmp_path):
     port, dashboard, http = free_port(), free_port(), free_port()
+    address = f"--address=http://127.0.0.1:{dashboard}"
     with (
+        object_store("shop") as storage,
+        environment(storage),
         tempfile.TemporaryDirectory() as short,  # Ray's socket paths have a length limit
-        own_environment(HOME=str(tmp_path), RAYSYS_MODEL=str(tmp_path / "model"), RAY_TMPDIR=short) as variables,
+        own_environment(
+            HOME=str(tmp_path), RAYSYS_MODEL="s3://shop/model", RAYSYS_DATABASE=f"{short}/a.db", RAY_TMPDIR=short
+        ) as variables,
     ):
         ports = [f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={free_port()}"]
         ports += [f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
-        subprocess.Popen(["python", "cluster/local.py", *ports], cwd=ROOT, env=variables)
-        wait_until(lambda: answers(f"http://127.0.0.1:{dashboard}/api/version"))
+        head = subprocess.Popen(["python", "cluster/local.py", *ports], cwd=ROOT, env=variables)
+        shop[0][:1000].to_parquet("s3://shop/log/a.parquet")
+        shop[0][1000:].to_csv("s3://shop/log/b.csv.gz", index=False)
+        shop[1].to_parquet("s3://shop/items.parquet")
+        wait_until(lambda: status_of(f"http://127.0.0.1:{dashboard}/api/version"))
 
-        options = ["--interactions", tmp_path / "log.parquet", "--items", tmp_path / "items.parquet"]
-        options += ["--out", tmp_path / "model", *(f"--set={key}={value}" for key, value in small.items())]
-        submit = ["ray", "job", "submit", f"--address=http://127.0.0.1:{dashboard}", "--", "python", "jobs/train.py"]
-        job = subprocess.run([*submit, *options], cwd=ROOT, env=variables, capture_output=True, text=True, timeout=300)
-        assert job.returncode == 0, job.stdout + job.stderr
-        assert "Saved model" in job.stdout
+        def submit(verb, *options):
+            command = ["ray", "job", "submit", address, "--", "python", f"jobs/{verb}.py", *options]
+            return subprocess.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, text=True)
+
+        values = [f"--set={key}={value}" for key, value in (small | {"train.workers": 2}).items()]
+        job = submit(
+            "train", "--interactions=s3://shop/log", "--items=s3://shop/items.parquet", "--out=s3://shop/model", *values
+        )
+        wait_until(lambda: job.poll() is not None or locate("s3://shop/model.partial/validated/epochs.json").exists())
+        for worker in ray_processes(head.pid, "RayTrainWorker")[-1:]:
+            worker.kill()
+        output = job.communicate(timeout=300)[0]
+        assert job.returncode == 0 and "Resuming after epoch" in output, output
+        assert not locate("s3://shop/model.partial").exists()
 
         config = tmp_path / "local.yaml"
         config.write_text((ROOT / "serve_configs" / "local.yaml").read_text().replace("port: 8000", f"port: {http}"))
-        variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        subprocess.Popen(["serve", "run", f"--address=127.0.0.1:{port}", config], env=variables)
-        wait_until(lambda: answers(f"http://127.0.0.1:{http}/readyz") == 200)
+        subprocess.run(["serve", "deploy", address, config], env=variables, check=True)
+        survivor = raysys.load("s3://shop/model")
+        pd.testing.assert_frame_equal(survivor.recommend(shop[0][:99]), model.recommend(shop[0][:99]), atol=1e-3)
+        wait_until(lambda: status_of(f"http://127.0.0.1:{http}/readyz") == 200)
         body = {"items": [{"id": "0", "text": "Compact tent"}], "k": 5}
-        users = httpx.post(f"http://127.0.0.1:{http}/v1/audience", json=body, trust_env=False).json()["results"][0][
-            "users"
-        ]
-    expected = raysys.load(tmp_path / "model").audience(["Compact tent"], k=5)
-    assert [user["id"] for user in users] == expected["user_id"].tolist()
-    assert [user["score"] for user in users] == pytest.approx(expected["score"].tolist(), rel=1e-4)
+        reply = httpx.post(f"http://127.0.0.1:{http}/v1/audience", json=body, trust_env=False).json()
+    found, expected = pd.DataFrame(reply["results"][0]["users"]), model.audience(["Compact tent"], k=5)
+    assert found["id"].tolist() == expected["user_id"].tolist()
+    assert found["score"].tolist() == pytest.approx(expected["score"].tolist(), rel=1e-3)

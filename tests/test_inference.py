@@ -6,7 +6,11 @@ import pytest
 
 import raysys
 from raysys.errors import InputError
+from raysys.ranking.filters import parse_where
+from raysys.ranking.listing import Change
+from raysys.search.merge import merge
 
+USERS = ["music-fan-2", "stranger"]
 NEW = pd.DataFrame({"item_id": ["new-tent", "new-guitar"], "title": ["Compact tent", "Vintage guitar"]})
 
 
@@ -102,3 +106,47 @@ def test_a_model_is_portable_and_a_damaged_one_is_refused(model, tmp_path):
     part.write_bytes(part.read_bytes()[:-1])
     with pytest.raises(InputError, match=f"{part.name} is missing or incomplete"):
         raysys.load(copy)
+
+
+def test_where_filters_on_trained_and_added_attributes(model, shop):
+    south = shop[1].query("region == 'south'")
+    pd.testing.assert_frame_equal(
+        model.recommend(USERS, 5, where="region=south"), model.recommend(USERS, 5, among=south)
+    )
+    new = NEW.assign(sizes=[["S", "M, tall"], ["M"]], expires_at=["2100-01-01", None])
+    assert model.recommend(USERS[:1], items=new, where={"sizes": "M"})["item_id"].tolist() == ["new-guitar"]
+    assert model.recommend(USERS[:1], items=new.assign(expires_at=[1e9, 5e9]), among=NEW)["item_id"].tolist() == [
+        "new-guitar"
+    ]
+    with pytest.raises(InputError, match="no item has the attribute 'sizes'"):
+        model.recommend(USERS, where="sizes=M")
+
+
+def test_rows_of_removed_items_are_reused(model):
+    recommender, (placed,) = model.new_recommender(), model.place(["tent"], *simulated(model, "tent"))
+    sizes = []
+    for turn in range(4):
+        for number in range(1500):
+            recommender.update(Change(f"{turn}-{number}", "tent", placed, attributes={"serial": f"{turn}-{number}"}))
+        assert recommender.admitted(None, [], parse_where(f"serial={turn}-7")).sum() == 1
+        sizes.append((len(recommender.catalogue), len(recommender.ranker.slates), len(recommender.stock.attributes)))
+        for number in range(1500):
+            recommender.update(Change(f"{turn}-{number}", removed=True))
+    assert len(set(sizes)) == 1
+    assert (len(recommender.ranker.slates), recommender.stock.has("serial")) == (2, False)
+
+
+def simulated(model, text):
+    features, vectors = model.network([text])
+    return features, vectors, merge([model.shard.search(vectors, 20, True)], model.manifest.users, 20)
+
+
+def test_actors_give_the_same_results_as_one_process(model, shop):
+    with raysys.distribute(model.folder, 2) as spread:
+        pd.testing.assert_frame_equal(
+            spread.audience(NEW, exclude=USERS), model.audience(NEW, exclude=USERS), rtol=1e-4
+        )
+        pd.testing.assert_frame_equal(*(it.recommend(USERS, items=NEW) for it in (spread, model)), atol=1e-4)
+        assert spread.evaluate(shop[0])["audience"] == model.evaluate(shop[0])["audience"]
+        with pytest.raises(InputError, match="no item has the attribute"):
+            spread.recommend(USERS, where="sizes=M")

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from raysys.evaluation.exposure import concentration
 from raysys.evaluation.lists import Items, Lists, Truth
 from raysys.evaluation.metrics import interval, list_metrics
-from raysys.evaluation.statistics import compare, concentration, separation, spearman
+from raysys.evaluation.statistics import compare, separation, spearman
 
 MIN_USERS = 30  # fewer cannot show a collapse
 CEILING = 0.8  # of popularity's recall at the same depth

@@ -11,9 +11,10 @@ from scipy import sparse
 
 from raysys.data.columns import USER
 from raysys.evaluation.diagnosis import diagnose
+from raysys.evaluation.exposure import concentration
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
 from raysys.evaluation.metrics import interval
-from raysys.evaluation.statistics import compare, concentration
+from raysys.evaluation.statistics import compare
 from raysys.newcomers.ranker import DEPTH
 from raysys.ranking.listing import Visitor
 from raysys.ranking.ranker import Ranked, top_k

@@ -8,11 +8,11 @@ import pandas as pd
 from raysys.data.columns import ITEM, USER
 from raysys.errors import InputError
 from raysys.evaluation.diagnosis import against_popularity, diagnose, verdict
+from raysys.evaluation.exposure import concentration
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
 from raysys.evaluation.metrics import interval
 from raysys.evaluation.newcomers import evaluate_newcomers
 from raysys.evaluation.protocol import score_users, summarise
-from raysys.evaluation.statistics import concentration
 from raysys.newcomers.ranker import DEPTH
 from raysys.ranking.listing import Visitor
 from raysys.ranking.ranker import top_k

@@ -35,7 +35,7 @@ class Bm25:
 
 
 def nearest(queries: Tensor, vectors: Tensor, allowed: Tensor, depth: int) -> Ranked:
-    """Each query's nearest of the unit vectors [items, d] that its row of `allowed` admits. FAISS reads them in place."""
+    """Each query's nearest of the unit vectors [items, d] that its row of `allowed` admits."""
     import faiss
 
     depth, table = min(depth, len(vectors)), vectors.numpy()

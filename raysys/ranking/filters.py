@@ -12,6 +12,7 @@ from raysys.errors import InputError
 Where: TypeAlias = str | Mapping[str, Any]
 
 MAX_CONDITIONS = 32
+MAX_CHARACTERS = 2000
 ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     "lt": operator.lt,
     "lte": operator.le,
@@ -22,9 +23,9 @@ TESTS = ("eq", "in", "ne", *ORDERS)
 SIGNS = {"==": "eq", "!=": "ne", "<=": "lte", ">=": "gte", "=": "eq", "<": "lt", ">": "gt"}
 QUOTED = r""""[^"]*"|'[^']*'"""
 VALUE = rf"""(?:{QUOTED}|[^,|"'=<>\s][^,|=<>]*?)"""
-CLAUSE = re.compile(
-    rf"\s*([^=!<>,]++)({'|'.join(SIGNS)})\s*({VALUE}(?:\|{VALUE})*)(?:\s*$|\s*,|\s+(?i:and)\s(?=[^=<>,]*[=<>]))"
-)
+# A value may itself have an "and": only the last one before a sign joins two clauses.
+END = r"\s*+$|\s*+,|\s++and\s(?=(?:(?!\sand\s)[^=<>,])*+[=<>])"
+CLAUSE = re.compile(rf"\s*([^=!<>,]++)({'|'.join(SIGNS)})\s*({VALUE}(?:\|{VALUE})*)(?:{END})", re.IGNORECASE)
 
 
 class Condition(NamedTuple):
@@ -68,6 +69,8 @@ def parse_where(where: Where | None) -> list[Condition]:
 
 
 def _from_text(text: str) -> list[Condition]:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"where: longer than {MAX_CHARACTERS} characters; write it as a JSON object")
     conditions, start = [], 0
     while start < len(text):
         if not (clause := CLAUSE.match(text, start)):

@@ -33,11 +33,11 @@ class Recommender:
     def update(self, change: Change) -> None:
         """No other item's score moves."""
         assert self.stock and self.newcomers  # loading the latter gives the catalogue its last column
-        if change.placed is not None and not change.removed:
+        if change.placed is not None and not change.removed and self.catalogue.is_news(change.id, change.text):
             self.ranker.put(change.id, change.text, change.placed)
         if (row := int(self.catalogue.rows([change.id])[0])) < 0:
             return
-        if change.embedding is not None:
+        if change.embedding is not None and self.catalogue.cold[row]:
             self.ranker.move(row, torch.tensor(change.embedding))
         if change.removed:
             self.stock.clear(row)

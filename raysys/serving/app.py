@@ -1,70 +1,122 @@
 """Binding the deployments into an application, for `raysys serve` and for the files in serve_configs/."""
 
-import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import FastAPI
-from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
+from raysys.capacity import check_room, largest_cluster
 from raysys.errors import InputError
+from raysys.live import state as states
+from raysys.live.database import Database
 from raysys.runtime import cores
-from raysys.search.merge import share
-from raysys.serving.http import build_routes
+from raysys.serving.arguments import Arguments
+from raysys.serving.calls import Part
+from raysys.serving.gate import MAX_REQUESTS
+from raysys.serving.http import build_app
+from raysys.serving.keys import Keys
+from raysys.serving.metrics import exposition
+from raysys.serving.pins import pin, reference
 from raysys.serving.replicas import EncoderReplica, RankerReplica, RerankerReplica, ShardReplica
 from raysys.serving.router import Pipeline
-from raysys.store.folder import Manifest, read_manifest
+from raysys.serving.upkeep import Upkeep, check_shards
+from raysys.serving.writes import Writer
+from raysys.store.folder import Saved, open_model
 
 # An idle OpenMP thread otherwise spins for milliseconds, on a core that the next stage needs.
 REPLICA_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
+# A dead replica is noticed, and another started, within a second.
+HEALTH: dict[str, Any] = {"health_check_period_s": 1, "graceful_shutdown_wait_loop_s": 0.2}
 
 
-class Arguments(BaseModel):
-    """The `args` of a Serve configuration."""
+class Wiring(NamedTuple):
+    database: str
+    configured: str  # the model that the service was started with
+    keys: Keys
+    impressions: bool
+    batches: int
 
-    model_config = ConfigDict(extra="forbid")
-
-    model: Path = Field(default_factory=lambda: Path(os.environ.get("RAYSYS_MODEL", "model")))
-    shards: int = 1
-    threads: int | None = Field(None, ge=1)  # of each replica; by default this machine's cores, divided among shards
-    gpus: float = Field(0, ge=0)  # of the encoder, the reranker and each shard
+    def __repr__(self) -> str:
+        return "Wiring"  # the URL may hold a password
 
 
-@serve.deployment(name="router", max_ongoing_requests=1024, ray_actor_options={"num_cpus": 0})
 @serve.ingress()
 class Router:
-    def __init__(self, manifest: Manifest, *shards: DeploymentHandle, **parts: DeploymentHandle) -> None:
-        self.pipeline = Pipeline(manifest, parts, list(shards))
+    async def __init__(self, wiring: Wiring, *shards: DeploymentHandle, **parts: DeploymentHandle) -> None:  # type: ignore[misc]
+        wiring.keys.check_host(serve.context._get_global_client().http_config.host or "")  # type: ignore[union-attr]
+        self.wiring, self.pipeline = wiring, Pipeline(wiring.database, parts, shards, wiring.batches)
+        own = serve.get_replica_context()
+        handle = serve.get_deployment_handle(own.deployment, own.app_name)
+        self.routers = Part("router", handle, self.pipeline.metrics)
+        self.upkeep = Upkeep(Writer(self.pipeline))
+        await self.upkeep.start(wiring.configured)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_routes(self.pipeline)
+        return build_app(self.upkeep, self.wiring.keys, self.wiring.impressions, self._scrape)
+
+    async def families(self) -> list[Any]:
+        return self.pipeline.metrics.families()
+
+    async def _scrape(self) -> bytes:
+        answers = await self.routers.everywhere("families")
+        return exposition([it for it in answers if isinstance(it, list)] or [await self.families()])
+
+
+def open_checked(arguments: Arguments) -> tuple[Saved, Database]:
+    """All that can be refused without Ray."""
+    saved = open_model(arguments.model)
+    check_shards(saved.manifest, arguments.shards)
+    database = Database(arguments.database_or_default)
+    if database.file and isinstance(saved.folder, Path) and database.file.is_relative_to(saved.folder):
+        raise InputError(f"{database}: the database must lie outside the model folder, which training replaces")
+    database.migrate()
+    return saved, database
 
 
 def build(arguments: Arguments) -> serve.Application:
-    folder = arguments.model.expanduser().resolve()
-    manifest = read_manifest(folder)
-    if not 1 <= arguments.shards <= manifest.users:
-        raise InputError(f"shards must be from 1 to the model's {manifest.users} users, got {arguments.shards}")
+    saved, database = open_checked(arguments)
+    if database.file and len(largest_cluster()) > 1:
+        raise InputError("SQLite cannot serve a cluster of several nodes; set the database to a postgresql:// URL")
+    reranks = saved.manifest.settings.rerank.enabled
+    heavy = arguments.replicas * (1 + reranks + arguments.shards)
+    check_room(heavy, {"CPU": arguments.cpus, "GPU": arguments.gpus}, "the service")
+    check_room(heavy + 2 * arguments.replicas, {"CPU": arguments.cpus}, "the service")
+    keys, model = Keys.from_environment(), reference(saved)
+    states.propose(database, model, at_start=True)
+    states.release(database)
+    state = states.read_state(database)
+    for served in filter(None, (*state.serving, state.previous)):
+        pin(served, state.service)
+    url = database.url.render_as_string(hide_password=False)
+    database.engine.dispose()
 
-    def bind(replica: type, name: str, threads: int, gpus: float, *more: Any) -> serve.Application:
-        threads = arguments.threads or threads
+    def deploy(kind: type, name: str, threads: int, gpus: float, queue: int, target: int) -> serve.Deployment:
         variables = REPLICA_ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
-        options = {"num_cpus": 0, "num_gpus": gpus, "runtime_env": {"env_vars": variables}}
-        deployment = serve.deployment(replica, name=name, ray_actor_options=options, max_ongoing_requests=16)
-        return deployment.bind(str(folder), manifest.name, threads, *more)
+        options = {"num_cpus": arguments.cpus, "num_gpus": gpus, "runtime_env": {"env_vars": variables}}
+        scale: dict[str, Any] = {"num_replicas": arguments.replicas}
+        if arguments.max_replicas:
+            limits = {"min_replicas": arguments.replicas, "max_replicas": arguments.max_replicas}
+            scale = {"autoscaling_config": limits | {"target_ongoing_requests": target}}
+        return serve.deployment(
+            kind, name=name, ray_actor_options=options, max_ongoing_requests=queue, **scale, **HEALTH
+        )
+
+    def bind(kind: type, name: str, threads: int, gpus: float, *more: int) -> serve.Application:
+        threads = max(1, int(arguments.cpus) or threads)
+        return deploy(kind, name, threads, gpus, 64, 1).bind(url, model.name, threads, *more)
 
     # One deployment a shard: replicas of a single deployment cannot be told apart, and one could go missing unseen.
     shards = [
-        bind(ShardReplica, f"shard-{index}", max(1, cores() // arguments.shards), arguments.gpus, rows)
+        bind(ShardReplica, f"shard-{index}", cores() // arguments.shards, arguments.gpus, index, arguments.shards)
         for index in range(arguments.shards)
-        for rows in [share(manifest.users, index, arguments.shards)]
     ]
     parts = {
         "encoder": bind(EncoderReplica, "encoder", cores(), arguments.gpus),
         "ranker": bind(RankerReplica, "ranker", cores(), 0),
     }
-    if manifest.settings.rerank.enabled:
+    if reranks:
         parts["reranker"] = bind(RerankerReplica, "reranker", cores(), arguments.gpus)
-    return Router.bind(manifest, *shards, **parts)  # type: ignore[attr-defined]
+    wiring = Wiring(url, model.name, keys, arguments.impressions, 2 if arguments.max_replicas else 1)
+    return deploy(Router, "router", 1, 0, 16 * MAX_REQUESTS, MAX_REQUESTS // 4).bind(wiring, *shards, **parts)

@@ -1,113 +1,82 @@
-"""The HTTP routes."""
+"""The HTTP application: its errors, health, metrics and console."""
 
-import uuid
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
-from starlette.exceptions import HTTPException as RoutingError
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
 
-from raysys.search.merge import without
+from raysys.errors import InputError, UnavailableError
 from raysys.serving import schemas
-from raysys.serving.router import Pipeline, Query, UnavailableError
+from raysys.serving.gate import Gate, refusal, reply
+from raysys.serving.keys import Keys
+from raysys.serving.routes import api_routes
+from raysys.serving.upkeep import Upkeep
 
-REFUSALS: dict[int | str, dict[str, Any]] = {status: {"model": schemas.Refusal} for status in (400, 413, 422, 503)}
-
-
-class BodyLimit:
-    """Stops reading a request as soon as it is too large."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self.app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > schemas.MAX_BODY_BYTES:
-                raise HTTPException(413, f"the body is larger than {schemas.MAX_BODY_BYTES} bytes")
-            return message
-
-        await self.app(scope, counted, send)
+STATUSES = (400, 401, 403, 413, 422, 429, 503)
+REFUSALS: dict[int | str, dict[str, Any]] = {status: {"model": schemas.Refusal} for status in STATUSES}
+CONSOLE_POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; frame-ancestors 'none'"
+CONSOLE = {
+    "/": ("console.html", "text/html"),
+    "/console.js": ("console.js", "text/javascript"),
+    "/console.css": ("console.css", "text/css"),
+}
 
 
-def build_routes(pipeline: Pipeline) -> FastAPI:
+def build_app(upkeep: Upkeep, keys: Keys, impressions: bool, scrape: Callable[[], Awaitable[bytes]]) -> FastAPI:
+    pipeline = upkeep.pipeline
     app = FastAPIOffline(title="raysys", redoc_url=None, swagger_ui_parameters={"validatorUrl": None})
-    app.add_middleware(BodyLimit)
-    columns = pipeline.manifest.settings.data.text_columns or []
-
-    def reply(status: int = 200, **content: object) -> JSONResponse:
-        content = {"model": pipeline.manifest.name, "request_id": uuid.uuid4().hex, **content}
-        return JSONResponse(content, status, {"Retry-After": "1"} if status == 503 else None)
-
-    def texts_of(items: list[schemas.Item]) -> list[str]:
-        texts = [item.text_from(columns) for item in items]
-        if "" in texts:
-            raise HTTPException(422, f"items.{texts.index('')}: no text; give text or {', '.join(columns)}")
-        return texts
+    app.add_middleware(Gate, pipeline=pipeline, keys=keys)
+    described = [Security(HTTPBearer(auto_error=False))] if keys.required else []  # the gate checks the key
+    app.include_router(api_routes(upkeep, impressions), responses=REFUSALS, dependencies=described)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         fault = error.errors()[0]
-        field = ".".join(map(str, fault["loc"][1:])) if fault["type"] != "json_invalid" else ""
-        return reply(422, detail=f"{field or 'body'}: {fault['msg']}".encode(errors="replace").decode())
+        field = ".".join(str(part)[:60] for part in fault["loc"][1:]) if fault["type"] != "json_invalid" else ""
+        return refusal(request.scope, pipeline, 422, f"{field or 'body'}: {fault['msg'].removeprefix('Value error, ')}")
 
-    @app.exception_handler(RoutingError)
-    async def refused(request: Request, error: RoutingError) -> JSONResponse:
-        response = reply(error.status_code, detail=error.detail)
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, error: HTTPException) -> Response:
+        response = refusal(request.scope, pipeline, error.status_code, error.detail)
         response.headers.update(error.headers or {})
         return response
 
+    @app.exception_handler(InputError)
     @app.exception_handler(UnavailableError)
-    async def unavailable(request: Request, error: UnavailableError) -> JSONResponse:
-        return reply(503, detail=str(error))
+    async def declined(request: Request, error: Exception) -> Response:
+        return refusal(request.scope, pipeline, 422 if isinstance(error, InputError) else 503, str(error))
+
+    @app.exception_handler(Exception)
+    async def broken(request: Request, error: Exception) -> Response:
+        return refusal(request.scope, pipeline, 500, "the request failed; Serve's log has the cause")
 
     @app.get("/healthz", response_model=schemas.Reply)
-    async def health() -> JSONResponse:
+    async def health(request: Request) -> Response:
         """The router is up."""
-        return reply()
+        return reply(request.scope, pipeline.state.serving[0].name)
 
     @app.get("/readyz", response_model=schemas.Reply, responses={503: REFUSALS[503]})
-    async def readiness() -> JSONResponse:
-        """Every deployment answers."""
-        await pipeline.ping()
-        return reply()
+    async def readiness(request: Request) -> Response:
+        """The database answers, and so does a replica of every deployment."""
+        await pipeline.check_ready()
+        return await health(request)
 
-    @app.post("/v1/audience", response_model=schemas.AudienceReply, responses=REFUSALS)
-    async def audience(body: schemas.AudienceRequest) -> JSONResponse:
-        """Each item's likeliest users."""
-        excluded = set(body.exclude)
-        found = await pipeline.audiences(Query(texts_of(body.items), body.k + len(excluded)))
-        lists = (without(*row, excluded, body.k) for row in zip(found.ids, found.probabilities, strict=True))
-        return reply(
-            results=[{"id": item.id, "users": _scored(*row)} for item, row in zip(body.items, lists, strict=True)]
-        )
+    @app.get("/metrics", response_class=Response, dependencies=described)
+    async def metrics() -> Response:
+        """Every router's metrics, for Prometheus."""
+        return Response(await scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @app.post("/v1/embed", response_model=schemas.EmbedReply, responses=REFUSALS)
-    async def embed(body: schemas.EmbedRequest) -> JSONResponse:
-        """New items' embeddings in the backbone's space. Nothing is stored."""
-        rows = await pipeline.embeddings(texts_of(body.items))
-        return reply(results=[{"id": item.id, "embedding": row} for item, row in zip(body.items, rows, strict=True)])
+    async def console(request: Request) -> Response:
+        name, kind = CONSOLE[request.scope["route"].path]
+        content = (files("raysys.serving") / name).read_bytes()
+        return Response(content, media_type=kind, headers={"content-security-policy": CONSOLE_POLICY})
 
-    @app.post("/v1/recommend", response_model=schemas.RecommendReply, responses=REFUSALS)
-    async def recommend(body: schemas.RecommendRequest) -> JSONResponse:
-        """Each user's best items, warm and cold together."""
-        lists = await pipeline.recommendations(body)
-        results = [
-            {"id": user.id, "items": _scored(it.ids, it.scores), "evidence": it.evidence}
-            for user, it in zip(body.users, lists, strict=True)
-        ]
-        return reply(results=results)
-
+    for path in CONSOLE:
+        app.add_api_route(path, console, include_in_schema=False)
     return app
-
-
-def _scored(ids: Iterable[str], scores: Iterable[float]) -> list[dict[str, str | float]]:
-    return [{"id": entry, "score": float(score)} for entry, score in zip(ids, scores, strict=True)]

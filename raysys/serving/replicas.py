@@ -1,83 +1,218 @@
-"""What the encoder, shard, ranker and reranker deployments run. Each wraps a part of the loaded model."""
+"""What the encoder, shard, ranker and reranker deployments run.
 
-from typing import TYPE_CHECKING
+A replica holds the part of whichever models it is asked for, so a new model needs no new process.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import safetensors.numpy
 
-from raysys.api import load
-from raysys.errors import InputError
-from raysys.ranking.listing import Listing, Visitor
-from raysys.search.merge import Audiences, Partial
-from raysys.serving.schemas import RecommendRequest
+from raysys.live import events, items
+from raysys.live.database import Database
+from raysys.live.items import Item, Placement
+from raysys.live.state import read_state
+from raysys.ranking.filters import Condition
+from raysys.ranking.listing import Change, Listing, Visitor
+from raysys.search.merge import Audiences, Partial, share
+from raysys.serving.pins import open_served
+from raysys.serving.view import View
 
 if TYPE_CHECKING:
+    from raysys.parts import Parts
     from raysys.search.shard import Users
+
+IDLE_SECONDS = 120.0  # after which a model that is no longer served is dropped
+PAGE = 1024
+
+
+@dataclass
+class Held:
+    parts: "Parts"
+    version: int = 0  # of the changes that it has taken in
+    used: float = field(default_factory=time.monotonic)
 
 
 class Replica:
-    def __init__(self, folder: str, name: str, threads: int) -> None:
+    """Its methods compute on the event loop, one at a time. Only loading a model happens beside them."""
+
+    def __init__(self, database: str, configured: str, threads: int) -> None:
         import torch
 
         torch.set_num_threads(threads)
-        self.model = load(folder)
-        if self.model.name != name:
-            raise InputError(f"{folder} now holds another model than the one being served; start the service again")
+        self.database, self.loading = Database(database), asyncio.Lock()
+        state = read_state(self.database)
+        first = state.incoming if state.incoming and state.incoming.name == configured else state.serving[0]
+        self.held = {first.name: self._load(View(first, state))}
+
+    def _load(self, view: View) -> Held:
+        from raysys.parts import Parts
+
+        held = Held(Parts(open_served(view.model, view.state.service)))
+        self.warm_up(held.parts)
+        self.catch_up(held, view)
+        return held
+
+    def warm_up(self, parts: "Parts") -> None:
+        raise NotImplementedError
+
+    def catch_up(self, held: Held, view: View) -> None:
+        """Take in the database's changes, at least up to the view's."""
+
+    async def model(self, view: View) -> "Parts":
+        if view.model.name not in self.held:
+            async with self.loading:
+                if view.model.name not in self.held:
+                    self.held[view.model.name] = await asyncio.to_thread(self._load, view)
+        held, wanted = self.held[view.model.name], {model.name for model in view.state.serving}
+        held.used = time.monotonic()
+        self.held = {name: it for name, it in self.held.items() if name in wanted or held.used - it.used < IDLE_SECONDS}
+        self.catch_up(held, view)
+        return held.parts
+
+    async def prepare(self, view: View) -> None:
+        await self.model(view)
 
     async def ping(self) -> None:
         """Answers if the replica is up."""
 
 
 class EncoderReplica(Replica):
-    def __init__(self, folder: str, name: str, threads: int) -> None:
-        super().__init__(folder, name, threads)
-        self.model.network(["warm up"])
+    def warm_up(self, parts: "Parts") -> None:
+        parts.network(["warm up"])
 
-    async def encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        features, vectors = self.model.network(texts)
+    async def encode(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        features, vectors = (await self.model(view)).network(texts)
         return features, vectors
 
 
 class ShardReplica(Replica):
-    def __init__(self, folder: str, name: str, threads: int, rows: range) -> None:
-        super().__init__(folder, name, threads)
-        self.shard = self.model.load_shard(rows)
-        self.shard.search(np.ones((1, self.shard.vectors.shape[1]), np.float32), 1)
+    def __init__(self, database: str, configured: str, threads: int, index: int, count: int) -> None:
+        self.index, self.count = index, count
+        super().__init__(database, configured, threads)
 
-    async def search(self, vectors: np.ndarray, k: int, with_embeddings: bool) -> Partial:
-        return self.shard.search(vectors, k, with_embeddings)
+    def warm_up(self, parts: "Parts") -> None:
+        parts.shard = parts.load_shard(share(parts.manifest.users, self.index, self.count))
+        parts.shard.search(np.ones((1, parts.settings.vocabulary.width), np.float32), 1)
 
-    async def look_up(self, ids: list[str | None]) -> "Users":
-        return self.shard.look_up(ids, self.model.manifest.items)
+    def catch_up(self, held: Held, view: View) -> None:
+        if held.version < view.state.removals:
+            shard: Any = held.parts.shard
+            shard.remove(events.removed_since(self.database, held.version))
+            held.version = view.state.removals
 
+    async def search(self, view: View, vectors: np.ndarray, k: int, with_embeddings: bool) -> Partial:
+        return (await self.model(view)).shard.search(vectors, k, with_embeddings)
 
-class RankerReplica(Replica):
-    def __init__(self, folder: str, name: str, threads: int) -> None:
-        super().__init__(folder, name, threads)
-        self.recommender = self.model.recommender
-        admitted = self.model.ranker.mask(None, [])
-        list(self.recommender.recommend(self.model.ranker.strangers(1), [Visitor("warm up")], 1, admitted, 0))
+    async def look_up(self, view: View, ids: list[str | None]) -> "Users":
+        parts = await self.model(view)
+        return parts.shard.look_up(ids, parts.manifest.items)
 
-    async def embed(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> list[list[float]]:
-        return self.model.placer.embed(texts, features, audiences).tolist()
-
-    async def recommend(self, request: RecommendRequest, *answers: "Users") -> list[Listing]:
-        """`answers` are the shards' to `look_up`."""
-        from raysys.search.shard import combine
-
-        settings = self.model.settings
-        columns, spread = settings.data.profile_columns or [], request.spread
-        visitors = [Visitor(user.profile_from(columns), list(dict.fromkeys(user.history))) for user in request.users]
-        admitted, depth = self.model.ranker.mask(request.among, request.exclude), settings.rerank.depth(request.k)
-        spread = settings.ranking.spread if spread is None else spread
-        lists = self.recommender.recommend(combine(list(answers)), visitors, depth, admitted, spread)
-        return [listing._replace(texts=listing.texts[: depth - request.k]) for listing in lists]
+    async def embeddings(self, view: View, ids: list[str | None]) -> np.ndarray:
+        return (await self.look_up(view, ids)).embeddings
 
 
 class RerankerReplica(Replica):
-    def __init__(self, folder: str, name: str, threads: int) -> None:
-        super().__init__(folder, name, threads)
-        assert self.model.reranker
-        self.reranker = self.model.reranker
+    def warm_up(self, parts: "Parts") -> None:
+        if parts.reranker:
+            parts.reranker.cross_encoder.score("warm", ["up"])
 
-    async def rerank(self, listings: list[Listing], k: int) -> list[Listing]:
-        return [self.reranker.rerank(listing, k) for listing in listings]
+    async def rerank(self, view: View, listings: list[Listing], k: int) -> list[Listing]:
+        reranker = (await self.model(view)).reranker
+        assert reranker
+        return [reranker.rerank(listing, k) for listing in listings]
+
+
+class RankerReplica(RerankerReplica):
+    """It also reranks, for a model that has a reranker in a service that began without one."""
+
+    def warm_up(self, parts: "Parts") -> None:
+        admitted = parts.recommender.admitted(None, [], [])
+        parts.shortlists(parts.recommender, parts.ranker.strangers(1), [Visitor("warm up")], 1, admitted, 0)
+        assert parts.placer.lexicon
+
+    def catch_up(self, held: Held, view: View) -> None:
+        while held.version < view.state.version:
+            page = items.changed_since(self.database, view.model.name, held.version, PAGE)
+            for item, placement in page:
+                held.parts.recommender.update(_change(item, placement))
+            reached = page[-1][0].version if page else 0
+            held.version = reached if len(page) == PAGE else max(reached, view.state.version)
+
+    async def embed(self, view: View, texts: list[str], features: np.ndarray, found: Audiences) -> list[list[float]]:
+        return (await self.model(view)).placer.embed(texts, features, found).tolist()
+
+    async def place(
+        self,
+        view: View,
+        found: items.Found,
+        new: dict[int, str],
+        searched: tuple[np.ndarray, np.ndarray, Audiences] | None,
+        fans: dict[int, tuple[np.ndarray, np.ndarray]],
+    ) -> list[Placement]:
+        """`new` has the texts to place and `fans` the likers' embeddings and weights, by position in `found`."""
+        parts = await self.model(view)
+        fresh = dict(zip(new, parts.place(list(new.values()), *searched), strict=True)) if searched else {}
+        placements = []
+        for place, (item, (placed, _)) in enumerate(found):
+            placed = safetensors.numpy.save(fresh[place]) if place in fresh else placed
+            if placed:
+                embedding = safetensors.numpy.load(placed)["embeddings"]
+            else:
+                embedding = parts.catalogue.tensors["embeddings"][parts.catalogue.rows([item.id])[0]].numpy()
+            embedding = parts.placer.moved(embedding, *fans[place]) if place in fans else embedding
+            placements.append(Placement(placed, embedding.astype("<f4").tobytes()))
+        return placements
+
+    async def recommend(
+        self,
+        view: View,
+        visitors: list[Visitor],
+        k: int,
+        filters: tuple[list[str] | None, list[str], list[Condition]],
+        spread: float | None,
+        *answers: "Users",
+    ) -> list[Listing]:
+        """`answers` are the shards' to `look_up`. There are none if no user has an id."""
+        from raysys.search.shard import combine
+
+        parts = await self.model(view)
+        fitted = combine(answers) if answers else parts.ranker.strangers(len(visitors))
+        return parts.shortlists(parts.recommender, fitted, visitors, k, parts.recommender.admitted(*filters), spread)
+
+    async def describe(self, view: View, ids: Sequence[str] | None, words: str, k: int) -> list[tuple[str, str]]:
+        """The ids and texts of the named items, or else of recommendable ones whose text has the words."""
+        recommender = (await self.model(view)).recommender
+        catalogue, wanted = recommender.catalogue, words.casefold().split()
+        if ids is None:
+            rows = np.flatnonzero((recommender.admitted(None, [], []) & recommender.ranker.available).numpy())
+            rows = rows[np.argsort(-catalogue.tensors["likes"].numpy()[rows], kind="stable")]
+        else:
+            rows = (named := catalogue.rows(ids))[named >= 0]
+        found = ((catalogue.ids[row], catalogue.texts[row]) for row in rows.tolist())
+        return list(islice((it for it in found if all(word in it[1].casefold() for word in wanted)), k))
+
+    async def likes(self, view: View, live: list[list[str]], k: int, *answers: "Users") -> list[list[tuple[str, str]]]:
+        """The ids and texts of some of each user's likes, the `live` ones first."""
+        from raysys.search.shard import combine
+
+        catalogue, history = (await self.model(view)).recommender.catalogue, combine(answers).history
+        found = []
+        for user, own in enumerate(live):
+            fitted = history[[user]]
+            rows = dict.fromkeys([*catalogue.rows(own[::-1]).tolist(), *fitted.indices[fitted.data > 0].tolist()])
+            found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows if row >= 0][:k])
+        return found
+
+
+def _change(item: Item, placement: Placement) -> Change:
+    placed = safetensors.numpy.load(placement.placed) if placement.placed else None
+    embedding = np.frombuffer(placement.embedding, "<f4") if placement.embedding else None
+    attributes = json.loads(item.attributes or "{}")
+    return Change(item.id, item.text or "", placed, embedding, attributes, item.expires_at, item.removed)

@@ -1,89 +1,164 @@
-"""The router: it batches requests, calls the encoder and every shard, and merges their answers."""
+"""The router's reads: it batches requests, calls the encoder and every shard, and merges their answers."""
 
 import asyncio
-from collections.abc import Awaitable
-from typing import Any, NamedTuple, TypeVar
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 from ray import serve
-from ray.exceptions import RayError
-from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
+from safetensors import safe_open
 
-from raysys.ranking.listing import Listing
+from raysys.data.columns import ITEM
+from raysys.data.pairs import damp
+from raysys.errors import UnavailableError
+from raysys.live import events
+from raysys.live.state import ModelRef, State, read_state
+from raysys.ranking.filters import parse_where
+from raysys.ranking.listing import Listing, Visitor
 from raysys.search.merge import Audiences, merge
+from raysys.serving.calls import Part, Store
+from raysys.serving.metrics import Metrics
+from raysys.serving.pins import open_served
 from raysys.serving.schemas import MAX_BATCH, RecommendRequest
+from raysys.serving.view import View
+from raysys.store import folder as files
 from raysys.store.folder import Manifest
-
-T = TypeVar("T")
-
-ENCODER_SECONDS = 120.0
-SECONDS = 30.0
-PING_SECONDS = 5.0
+from raysys.store.locations import fetched
 
 
-class UnavailableError(RuntimeError):
-    """A part of the service did not answer, so there is no whole answer to give."""
+@dataclass(frozen=True)
+class Trained:
+    """What the router knows of a model."""
+
+    manifest: Manifest
+    is_warm: dict[str, bool]  # of each of its items
+
+    @classmethod
+    def load(cls, model: ModelRef, service: str) -> "Trained":
+        saved = open_served(model, service)
+        with fetched(saved.files / files.ITEMS) as items, fetched(saved.files / files.CATALOGUE) as catalogue:
+            ids, likes = pq.read_table(items, columns=[ITEM])[ITEM], safe_open(catalogue, "np").get_tensor("likes")
+        return cls(saved.manifest, dict(zip(ids.to_pylist(), (likes > 0).tolist(), strict=True)))
 
 
 class Query(NamedTuple):
+    view: View
     texts: list[str]
     k: int
 
 
-async def answer_of(part: str, call: Awaitable[T], seconds: float = SECONDS) -> T:
-    try:
-        return await asyncio.wait_for(call, seconds)
-    except (TimeoutError, RayError, RayServeException) as error:
-        raise UnavailableError(f"{part} did not answer ({type(error).__name__})") from error
-
-
 class Pipeline:
-    def __init__(self, manifest: Manifest, parts: dict[str, DeploymentHandle], shards: list[DeploymentHandle]) -> None:
-        """`parts` has the encoder, the ranker and any reranker."""
-        self.manifest, self.shards, self.parts = manifest, shards, parts
-        self.encoder, self.ranker, self.reranker = parts["encoder"], parts["ranker"], parts.get("reranker")
+    state: State  # the latest that this router has read
 
-    async def ping(self) -> None:
-        parts = {f"the {name}": part for name, part in self.parts.items()}
-        parts |= {f"shard {index}": shard for index, shard in enumerate(self.shards)}
-        await asyncio.gather(*(answer_of(name, _call(part, "ping"), PING_SECONDS) for name, part in parts.items()))
+    def __init__(
+        self, database: str, parts: dict[str, DeploymentHandle], shards: Sequence[DeploymentHandle], batches: int
+    ) -> None:
+        """`parts` has the encoder, the ranker and any reranker. `batches` may be on their way at once."""
+        self.id = uuid.uuid4().hex[:8]
+        self.metrics = Metrics(self.id)
+        self.store = Store(database, self.metrics)
+        named = {name: Part(name, handle, self.metrics) for name, handle in parts.items()}
+        self.shards = [Part(f"shard {index}", handle, self.metrics) for index, handle in enumerate(shards)]
+        self.encoder, self.ranker, self.parts = named["encoder"], named["ranker"], [*named.values(), *self.shards]
+        self.reranker = named.get("reranker", self.ranker)
+        self._trained: dict[str, Trained] = {}
 
-    # No request waits for company: those that arrive while a batch runs make up the next one.
-    @serve.batch(
-        max_batch_size=MAX_BATCH,
-        batch_wait_timeout_s=0,
-        max_concurrent_batches=1,
-        batch_size_fn=lambda queries: sum(len(query.texts) for query in queries),
-    )
-    async def audiences(self, queries: list[Query]) -> list[Audiences]:
-        """Called with one query. Its audiences may be longer than it asked for."""
-        texts = [text for query in queries for text in query.texts]
-        _, found = await self._search(texts, max(query.k for query in queries), with_embeddings=False)
-        stops = np.cumsum([len(query.texts) for query in queries])
-        return [found.take(slice(stop - len(query.texts), stop)) for query, stop in zip(queries, stops, strict=True)]
-
-    async def embeddings(self, texts: list[str]) -> list[list[float]]:
-        features, found = await self._search(texts, self.manifest.settings.cold.pool, with_embeddings=True)
-        return await answer_of("the ranker", _call(self.ranker, "embed", texts, features, found))
-
-    async def recommendations(self, request: RecommendRequest) -> list[Listing]:
-        answers = await self._every_shard("look_up", [user.id for user in request.users])
-        lists = await answer_of("the ranker", _call(self.ranker, "recommend", request, *answers))
-        if self.reranker is None:
-            return lists
-        return await answer_of("the reranker", _call(self.reranker, "rerank", lists, request.k), ENCODER_SECONDS)
-
-    async def _search(self, texts: list[str], k: int, *, with_embeddings: bool) -> tuple[np.ndarray, Audiences]:
-        features, vectors = await answer_of("the encoder", _call(self.encoder, "encode", texts), ENCODER_SECONDS)
-        return features, merge(await self._every_shard("search", vectors, k, with_embeddings), self.manifest.users, k)
-
-    async def _every_shard(self, method: str, *arguments: object) -> list[Any]:
-        calls = (
-            answer_of(f"shard {index}", _call(shard, method, *arguments)) for index, shard in enumerate(self.shards)
+        # No request waits for company: those that arrive while a batch runs make up the next one.
+        @serve.batch(
+            max_batch_size=MAX_BATCH,
+            batch_wait_timeout_s=0,
+            max_concurrent_batches=batches,
+            batch_size_fn=lambda queries: sum(len(query.texts) for query in queries),
         )
-        return await asyncio.gather(*calls)
+        async def audiences(queries: list[Query]) -> list[Audiences]:
+            return await self._audiences(queries)
 
+        self.audiences: Any = audiences  # called with one query; its audiences may be longer than it asked for
 
-def _call(handle: DeploymentHandle, method: str, *arguments: object) -> Awaitable[Any]:
-    return getattr(handle, method).remote(*arguments)
+    async def refresh(self) -> State:
+        """While the database is away nothing can change, and every acknowledged write has reached the replicas."""
+        with suppress(UnavailableError):
+            self.state = state = await self.store.read(read_state, patience=0)
+            return state
+        return self.state
+
+    async def view(self) -> View:
+        state = await self.refresh()
+        assert state.active
+        return View(state.active, state)
+
+    async def trained(self, view: View) -> Trained:
+        if not (found := self._trained.get(view.model.name)):
+            found = await asyncio.to_thread(Trained.load, view.model, view.state.service)
+            self._trained = dict([*list(self._trained.items())[-2:], (view.model.name, found)])
+        return found
+
+    async def check_ready(self) -> None:
+        self.state = await self.store.read(read_state, patience=0)
+        probes = await asyncio.gather(*(asyncio.shield(part.alive()) for part in self.parts))
+        if missing := [part.name for part, alive in zip(self.parts, probes, strict=True) if not alive]:
+            raise UnavailableError(f"{', '.join(missing)} has no replica that answers")
+
+    async def _audiences(self, queries: list[Query]) -> list[Audiences]:
+        answers: dict[int, Audiences] = {}
+        for model in {query.view.model for query in queries}:
+            own = {place: query for place, query in enumerate(queries) if query.view.model == model}
+            view = max((query.view for query in own.values()), key=lambda view: view.state.version)
+            texts = [text for query in own.values() for text in query.texts]
+            *_, found = await self.search(view, texts, max(query.k for query in own.values()), with_embeddings=False)
+            stops = np.cumsum([len(query.texts) for query in own.values()])
+            answers |= {
+                at: found.take(slice(stop - len(own[at].texts), stop)) for at, stop in zip(own, stops, strict=True)
+            }
+        return [answers[place] for place in range(len(queries))]
+
+    async def search(
+        self, view: View, texts: list[str], k: int, *, with_embeddings: bool
+    ) -> tuple[np.ndarray, np.ndarray, Audiences]:
+        self.metrics.batches.labels("encoder").observe(len(texts))
+        features, vectors = await self.encoder.call("encode", view, texts)
+        partials = await self.every_shard("search", view, vectors, k, with_embeddings)
+        return features, vectors, merge(partials, (await self.trained(view)).manifest.users, k)
+
+    async def simulate(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray, Audiences]:
+        return await self.search(
+            view, texts, (await self.trained(view)).manifest.settings.cold.pool, with_embeddings=True
+        )
+
+    async def embeddings(self, view: View, texts: list[str]) -> list[list[float]]:
+        features, _, found = await self.simulate(view, texts)
+        return await self.ranker.call("embed", view, texts, features, found)
+
+    async def known(self, view: View, ids: list[str | None]) -> tuple[list[dict[str, float]], list[Any]]:
+        """Each user's stored events, and the shards' answers about them."""
+        if not (named := list({user for user in ids if user is not None})):
+            return [{} for _ in ids], []
+        live, answers = await asyncio.gather(
+            self.store.read(events.histories, named), self.every_shard("look_up", view, ids)
+        )
+        by_user: dict[str | None, dict[str, float]] = dict(zip(named, live, strict=True))
+        return [by_user.get(user, {}) for user in ids], answers
+
+    async def recommendations(self, view: View, request: RecommendRequest) -> list[Listing]:
+        manifest = (await self.trained(view)).manifest
+        filters = request.among, request.exclude, parse_where(request.where)
+        live, answers = await self.known(view, [user.id for user in request.users])
+        visitors = []
+        for user, stored in zip(request.users, live, strict=True):
+            history = stored | {item: 1.0 for item in user.history if item not in stored}
+            profile = user.profile_from(manifest.settings.data.profile_columns or [])
+            visitors.append(Visitor(profile, list(history), damp(np.array(list(history.values()))).tolist()))
+        self.metrics.batches.labels("ranker").observe(len(visitors))
+        lists = await self.ranker.call("recommend", view, visitors, request.k, filters, request.spread, *answers)
+        if manifest.settings.rerank.enabled:
+            lists = await self.reranker.call("rerank", view, lists, request.k)
+        self.metrics.shown("items", (listing.ids for listing in lists), manifest.items)
+        return lists
+
+    async def every_shard(self, method: str, *arguments: object) -> list[Any]:
+        return await asyncio.gather(*(shard.call(method, *arguments) for shard in self.shards))

@@ -64,7 +64,7 @@ class Context:
     def features(
         self, path: Location, encoder: Callable[[], Encoder], known: Callable[[], dict[str, Tensor]] = dict
     ) -> Tensor:
-        """Every item's features. Unless `path` has them from before, the workers share the texts that are not `known`."""
+        """Every item's features. Unless `path` has them, the workers share out the texts that are not `known`."""
         if self.group.first(path.exists()):
             return load_tensors(path)["features"]
         found, done = known(), 0

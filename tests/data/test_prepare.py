@@ -90,3 +90,12 @@ def test_too_little_data_is_explained(local_ray, tmp_path):
     log, _ = prepared(INTERACTIONS[:5], tmp_path)
     with pytest.raises(InputError, match="too little data"):
         plan_holdout(log, TEXTS, SETTINGS)
+
+
+def test_thinning_bounds_a_popular_items_sample_and_keeps_its_weight(whole, monkeypatch):
+    monkeypatch.setattr(preparing, "SAMPLE_USERS", 16)
+    with quietly():
+        samples = item_samples(whole[0], TEXTS, Holdout("given"), thinned=True).take_all()
+    likes = whole[0].likes[0]
+    assert max(len(row["users"]) for row in samples) <= 30 < likes.max()
+    assert sum(sum(row["weights"]) for row in samples) == pytest.approx(likes.sum(), rel=0.05)

@@ -1,14 +1,12 @@
-import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from playwright.sync_api import sync_playwright
 
 import raysys
-from raysys.evaluation.statistics import concentration
+from raysys.evaluation.exposure import concentration
 
 USERS, ITEMS, DEPTH = 200, 600, 100
 MARKUP = "<img src=x onerror=\"document.title='run'\"></table>"
@@ -76,28 +74,23 @@ def test_gini_is_over_the_whole_catalogue(listed):
     assert concentration(np.array(listed)[:, None], 20)["gini"] == pytest.approx(expected)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_pages_work_offline_in_a_browser_and_text_stays_text(model, shop, tmp_path):
+def test_the_pages_work_offline_in_a_browser_and_text_stays_text(page, model, shop, tmp_path):
     raysys.evaluate(recommendations=SYSTEMS["collapse"], truth=TRUTH, items=CATALOGUE, out=tmp_path / "lists")
     new = shop[0].query("user_id < 'c'").assign(user_id=lambda rows: "new " + rows["user_id"]).drop(columns="split")
     model.evaluate(shop[0], out=tmp_path / "model", history=new[::2], truth=new[1::2])
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
-        page, requests = browser.new_page(offline=True), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((tmp_path / "lists" / "report.html").as_uri())
-        assert "Exposure has collapsed" in page.locator("#verdict").inner_text()
-        assert MARKUP in page.locator(".worst").inner_text()
-        assert (page.title(), page.locator("img").count()) == ("raysys evaluation", 0)
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "lists" / "report.html").as_uri())
+    assert "Exposure has collapsed" in page.locator("#verdict").inner_text()
+    assert MARKUP in page.locator(".worst").inner_text()
+    assert (page.title(), page.locator("img").count()) == ("raysys evaluation", 0)
 
-        page.goto((tmp_path / "model" / "report.html").as_uri())
-        assert "For new users with 3 likes, the model beats popularity" in page.locator("#verdict").inner_text()
-        plots = page.locator("svg").all()
-        assert len(plots) == 11
-        assert all(plot.bounding_box()["height"] > 200 for plot in plots)
-        assert "cross encoder rerank" in plots[0].text_content()
-        page.get_by_text("Likes known: 0").click()
-        assert page.locator("details").first.get_by_text("embedding cosine").first.is_visible()
-        assert [url.split(":")[0] for url in requests] == ["file", "file"]
+    page.goto((tmp_path / "model" / "report.html").as_uri())
+    assert "For new users with 3 likes, the model beats popularity" in page.locator("#verdict").inner_text()
+    plots = page.locator("svg").all()
+    assert len(plots) == 11
+    assert all(plot.bounding_box()["height"] > 200 for plot in plots)
+    assert "cross encoder rerank" in plots[0].text_content()
+    page.get_by_text("Likes known: 0").click()
+    assert page.locator("details").first.get_by_text("embedding cosine").first.is_visible()
+    assert [url.split(":")[0] for url in requests] == ["file", "file"]

@@ -12,7 +12,7 @@ from raysys.data.pairs import Pairs
 from raysys.newcomers import next_likes
 from raysys.newcomers.attributes import Attributes, common_attributes, count_attributes
 from raysys.newcomers.replay import Timeline
-from raysys.newcomers.retrieval import Bm25, MeaningIndex, union
+from raysys.newcomers.retrieval import Bm25, nearest, union
 from raysys.ranking.ranker import Ranked
 from raysys.training.reranking import calibrate
 
@@ -41,15 +41,16 @@ def test_attributes_are_what_many_users_share():
 def test_bm25_follows_its_formula_with_frozen_statistics():
     texts = ["red tent tent", "blue drum", "red drum"]
     expected = math.log(1 + 2.5 / 1.5) * 2 * 2.2 / (2 + 1.2 * (0.25 + 0.75 * 3 / (7 / 3)))
-    assert Bm25(texts, 3)(["Tent"])[0].tolist() == pytest.approx([expected, 0, 0])
-    grown = Bm25([*texts, "tent"], 3)(["Tent"])[0]
+    bm25 = Bm25(texts)
+    assert (bm25.queries(["Tent"]) @ bm25.index(texts)).toarray()[0].tolist() == pytest.approx([expected, 0, 0])
+    grown = (bm25.queries(["Tent"]) @ bm25.index([*texts, "tent"])).toarray()[0]
     assert grown[0] == pytest.approx(expected)
     assert grown[3] > 0
 
 
 def test_embedding_search_filters_first_and_the_union_lists_each_item_once():
     allowed = torch.tensor([[False, True, True, False], [True] * 4])
-    found = MeaningIndex(torch.eye(4)).search(torch.tensor([[4.0, 2, 3, 1], [0, 0, 0, 0]]), allowed, 3)
+    found = nearest(torch.tensor([[4.0, 2, 3, 1], [0, 0, 0, 0]]), torch.eye(4), allowed, 3)
     assert found.rows[0, :2].tolist() == [2, 1]
     assert found.scores.isfinite().sum(1).tolist() == [2, 0]
     joined = union([found, Ranked(torch.tensor([[1], [3]]), torch.ones(2, 1))], 4)

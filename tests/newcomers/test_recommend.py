@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 import raysys
 from raysys.data.generated import TOPICS, generate
-from raysys.evaluation.statistics import concentration
+from raysys.evaluation.exposure import concentration
 
 CLUBS = dict(zip(TOPICS, range(10, 18), strict=True))
 
@@ -62,7 +62,7 @@ def test_newcomers_get_new_items_and_full_filtered_lists(model):
 
 
 def test_spread_evens_out_exposure(model):
-    users, warm = list(model.shard.positions), np.array(model.catalogue.ids)[~model.catalogue.cold].tolist()
+    users, warm = model.shard.ids(), np.array(model.catalogue.ids)[~model.catalogue.cold].tolist()
     rows = (
         model.catalogue.rows(model.recommend(users, k=5, among=warm, spread=it)["item_id"].tolist()) for it in (0, 0.5)
     )

@@ -1,28 +1,33 @@
+import ipaddress
 import os
+import shutil
 import signal
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import grpc
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from ray import serve
+from playwright.sync_api import expect
 
 import raysys
+from benchmarks.services import free_port, kill_family, wait_until
 from raysys.serving.schemas import MAX_BODY_BYTES
+from raysys.store.rows import read_rows
+from tests.processes import marked, own_environment
+from tests.serving.clients import Client, replicas_of
 
 TEXTS = ["Compact tent", "Vintage guitar", "Sturdy dog lead , puppy bed"]
 ITEMS = [{"id": f"0{index}", "text": text} for index, text in enumerate(TEXTS)]
 
 
-def client_of(url):
-    return httpx.Client(base_url=url, timeout=60, trust_env=False)
-
-
 def assert_brute_force(client, model):
     vectors = torch.tensor(model.network(TEXTS).vectors).double()
-    probabilities = (vectors @ model.shard.vectors.double().T + model.shard.bias).softmax(1)
+    users, bias = read_rows(model.folder / "users", range(301), "vectors", "bias").values()
+    probabilities = (vectors @ users.double().T + bias).softmax(1)
     for k in (7, 1000):
         expected = probabilities.topk(min(k, 301))
         reply = client.post("/v1/audience", json={"items": ITEMS, "k": k}).json()
@@ -30,23 +35,51 @@ def assert_brute_force(client, model):
         assert [result["id"] for result in reply["results"]] == ["00", "01", "02"]
         for result, rows, scores in zip(reply["results"], expected.indices, expected.values, strict=True):
             found = pd.DataFrame(result["users"]).set_index("id")["score"]
-            wanted = pd.Series(scores.numpy(), model.shard.positions[rows.numpy()])
+            wanted = pd.Series(scores.numpy(), np.array(model.shard.ids())[rows])
             assert sorted(found.index) == sorted(wanted.index)
             assert found.is_monotonic_decreasing
             np.testing.assert_allclose(found[wanted.index], wanted, rtol=1e-4)
 
 
-@pytest.mark.parametrize("shards", [1, 2])
-def test_any_number_of_shards_gives_the_brute_force_answer(model, shards):
-    with raysys.serve(model.folder, port=0, shards=shards) as url, client_of(url) as client:
+def test_writes_outlive_a_killed_service_and_another_number_of_shards(model, tmp_path):
+    folder, port = shutil.copytree(model.folder, tmp_path / "model"), free_port()
+    with own_environment() as variables, Client(f"http://127.0.0.1:{port}") as client:
+        command = ["raysys", "serve", f"--model={folder}", f"--port={port}"]
+        service = subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True)
+        assert "Serving" in service.stdout.readline()
         assert_brute_force(client, model)
+        client.ask("items", items=ITEMS)
+        client.ask("items/remove", ids=["00"])
+        client.ask("events", events=[{"user_id": "pets-fan-6", "item_id": "01"}])
+        client.ask("users/remove", ids=["music-fan-2"])
+        before = client.listed("pets-fan-6", k=1000), client.audience(TEXTS[1], k=1000)
+        assert_open_ports_refuse_strangers(marked(variables))
+        kill_family(service.pid)
+    assert (before[0].keys() & {"00", "01", "02"}, len(before[1])) == ({"02"}, 300)
+    with raysys.serve(folder, port=0, shards=2) as url, Client(url) as client:
+        assert client.listed("pets-fan-6", k=1000) == pytest.approx(before[0], abs=1e-4)
+        assert client.audience(TEXTS[1], k=1000) == pytest.approx(before[1], rel=1e-4)
+    assert {path.name for path in tmp_path.iterdir()} - {"raysys.db-wal", "raysys.db-shm"} == {"model", "raysys.db"}
+
+
+def assert_open_ports_refuse_strangers(processes):
+    """Only the replicas' gRPC ports listen beyond loopback, and they want the cluster's token."""
+    listening = [it.laddr for process in processes for it in process.net_connections() if it.status == "LISTEN"]
+    ports = [it.port for it in listening if not ipaddress.ip_address(it.ip.removeprefix("::ffff:")).is_loopback]
+    assert len(listening) > len(ports)
+    for port in ports:
+        with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+            with pytest.raises(grpc.RpcError) as refusal:
+                channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=10)
+            assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
 class TestThreeShards:
     @pytest.fixture(scope="class")
     @staticmethod
-    def client(model):
-        with raysys.serve(model.folder, port=0, shards=3) as url, client_of(url) as client:
+    def client(model, tmp_path_factory):
+        database = str(tmp_path_factory.mktemp("database") / "shop.db")
+        with raysys.serve(model.folder, port=0, shards=3, database=database) as url, Client(url) as client:
             yield client
 
     def test_brute_force(self, client, model):
@@ -77,7 +110,7 @@ class TestThreeShards:
             [row["embedding"] for row in results], np.stack(model.embed(TEXTS)["embedding"]), atol=1e-5
         )
 
-        ids = [*model.shard.positions[[0, 150, 300]], "stranger", "blank"]
+        ids = [*model.shard.ids()[::150], "stranger", "blank"]
         history = pd.DataFrame({"user_id": ["stranger", ids[0]], "item_id": "pets-item-6"})
         users = [{"id": user, "history": history.query("user_id == @user")["item_id"].tolist()} for user in ids]
         users[3]["profile"] = "guitar"
@@ -98,6 +131,11 @@ class TestThreeShards:
             ("audience", {"items": ITEMS, "top": 3}, "top: "),
             ("embed", {"items": [{"id": "a", "text": "x" * 20_001}]}, "items.0.text"),
             ("recommend", {"users": [{}] * 257}, "users: "),
+            ("recommend", {"users": [{}], "where": "region"}, "where: "),
+            ("items", {"items": [{"id": "unknown", "attributes": {"a": 1}}]}, "items.0: no text"),
+            ("items", {"items": [{"id": "a\0", "text": "tent"}]}, "items.0.id"),
+            ("items", {"items": [{"id": "a", "text": "tent", "expires_at": "soon"}]}, "items.0.expires_at"),
+            ("model", {"rollback": True}, "rollback: "),
         ],
     )
     def test_bad_requests_name_the_field(self, client, path, body, detail):
@@ -118,16 +156,60 @@ class TestThreeShards:
         assert "https://" not in client.get("/docs").text
         assert {"/v1/audience", "/v1/embed", "/v1/recommend"} <= client.get("/openapi.json").json()["paths"].keys()
 
-    def test_a_lost_shard_gives_a_refusal_or_the_whole_answer(self, client, model):
+    def test_without_keys_it_answers_to_no_other_name(self, client):
+        statuses = [client.get("/healthz", headers={"host": it}).status_code for it in ("shop.example", "localhost:80")]
+        assert statuses == [403, 200]
+
+    def test_overload_is_refused_and_nothing_else_fails(self, client):
+        encoder, body = replicas_of("encoder")[0], {"items": ITEMS[:1] * 256, "k": 1}
+        os.kill(encoder, signal.SIGSTOP)
+        with ThreadPoolExecutor(8) as pool:
+            replies = [pool.submit(client.post, "/v1/audience", json=body) for _ in range(8)]
+            wait_until(lambda: sum(reply.done() for reply in replies) == 4, 20)
+            os.kill(encoder, signal.SIGCONT)
+        found = sorted((it.result().status_code, it.result().headers.get("retry-after")) for it in replies)
+        assert found == [(200, None)] * 4 + [(429, "1")] * 4
+
+    def test_the_console_keeps_markup_as_text(self, client, page):
+        markup, requests = "<img src=x onerror=document.title='run'>", []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(str(client.base_url))
+        page.get_by_label("Text").fill(f"Vintage guitar {markup}")
+        page.get_by_text("Find its audience").click()
+        expect(page.locator("#audience li")).to_have_count(8)
+        liked = client.ask("users/likes", ids=[page.locator("#audience b").first.inner_text()])["results"][0]["items"]
+        expect(page.locator("#audience small").first).to_contain_text(liked[0]["text"])
+        page.get_by_label("Item id").fill(f"id {markup}")
+        page.get_by_text("Add to the catalogue").click()
+        expect(page.locator("#item [role=status]")).to_contain_text(f"Added id {markup}")
+
+        page.get_by_label("Liked items").fill("onerror")
+        page.locator("#matches button").click()
+        expect(page.locator("#picked")).to_contain_text(markup)
+        expect(page.locator("#user [role=status]")).to_have_text("From history:")
+        expect(page.locator("#recommended li")).to_have_count(8)
+        page.get_by_label("Profile").fill("guitar")
+        page.get_by_role("button", name="Recommend").click()
+        expect(page.locator("#user [role=status]")).to_have_text("From history and profile:")
+        assert (page.title(), page.locator("img").count()) == ("raysys console", 0)
+        assert all(url.startswith(str(client.base_url)) for url in requests)
+
+    def test_schemathesis_finds_no_server_error(self, client, tmp_path):
+        checks = "--checks=not_a_server_error,response_schema_conformance,status_code_conformance"
+        command = ["schemathesis", "run", f"{client.base_url}/openapi.json", checks, "--phases=fuzzing", "--seed=0"]
+        with own_environment() as variables:
+            found = subprocess.run(
+                [*command, "--max-examples=15"], env=variables, cwd=tmp_path, capture_output=True, text=True
+            )
+        assert found.returncode == 0, found.stdout
+
+    def test_a_lost_shard_gives_a_prompt_refusal_and_then_the_whole_answer(self, client):
         body = {"items": ITEMS, "k": 1000}
         whole = client.post("/v1/audience", json=body).json()["results"]
-        details = serve.context._get_global_client().get_serve_details()
-        pid = details["applications"]["raysys"]["deployments"]["shard-1"]["replicas"][0]["pid"]
-        os.kill(pid, signal.SIGKILL)
+        os.kill(replicas_of("shard-1")[0], signal.SIGKILL)
+        time.sleep(0.1)
+        reply = client.post("/v1/audience", json=body)
+        assert (reply.status_code, reply.json()["detail"][:7], reply.headers["retry-after"]) == (503, "shard 1", "1")
         assert client.get("/readyz").status_code == 503
-        for _ in range(5):
-            reply = client.post("/v1/audience", json=body)
-            if reply.status_code == 200:
-                break
-            assert (reply.status_code, reply.json()["detail"][:7]) == (503, "shard 1")
-        assert reply.json()["results"] == whole
+        wait_until(lambda: client.get("/readyz").status_code == 200)
+        assert client.post("/v1/audience", json=body).json()["results"] == whole

@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from raysys.capacity import Workers
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import interactions_table
@@ -18,7 +19,7 @@ from raysys.model.adapters import add_adapters
 from raysys.model.encoder import load_encoder
 from raysys.model.head import Head
 from raysys.store.rows import read_rows, read_table
-from raysys.training.cluster import Workers, run_on_workers
+from raysys.training.cluster import run_on_workers
 from raysys.training.epochs import schedule
 from raysys.training.plan import Plan
 
@@ -39,13 +40,18 @@ def train_every_stage(plan):
 
     runs = [(f"stage-{stage}", stage, EPOCHS) for stage in STAGES] + [("resumed", 3, 1), ("resumed", 2, EPOCHS)]
     for name, stage, last in runs:
-        settings = plan.settings.with_values({"train.zero_stage": stage})
+        frugal = {"train.gradient_checkpointing": stage != 1, "train.offload": name == "stage-3"}
+        settings = plan.settings.with_values({"train.zero_stage": stage, **frugal})
         context = worker_context(dataclasses.replace(plan, settings=settings))
-        likes = Pairs.from_table(read_table(plan.pairs, context.rows)).matrix(len(plan.items.ids))
-        learner, folder, steps = start(context, likes, plan.work), plan.work / name, []
+        pairs = Pairs.from_table(read_table(plan.pairs, context.rows))
+        learner, folder, steps = (
+            start(context, pairs.ids, pairs.matrix(len(plan.items.ids)), plan.work),
+            plan.work / name,
+            [],
+        )
         assert learner.engine.engine.zero_optimization_stage() == stage
         weights = learner.engine.weights()
-        write_rows(folder / "start", context.rows, learner.vocabulary.state_dict())
+        write_rows(folder / "start", context.rows, learner.vocabulary.state())
 
         def recorded(batch, rate, step=learner.step, steps=steps):
             steps.append((batch.items.tolist(), step(batch, rate)))
@@ -99,7 +105,7 @@ def prepared(local_ray, shop, tmp_path_factory):
     interactions, items = shop
     interactions = interactions[interactions["item_id"].isin(items["item_id"][:31])].drop(columns="split")
     settings = Settings()
-    texts, _ = read_catalogue(items_table(items[:31], settings.read), None)
+    texts, _ = read_catalogue(items_table(items[:31], settings.read), ["title"])
     with quietly():
         log = prepare(
             interactions_table(interactions, settings.read), texts, settings, tmp_path_factory.mktemp("log") / "pairs"
@@ -110,16 +116,20 @@ def prepared(local_ray, shop, tmp_path_factory):
 @pytest.mark.parametrize(("workers", "family"), [(1, "gpt2"), (2, "llama"), (3, "bert")])
 def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers, family):
     log, texts, samples = prepared
-    settings = Settings().with_values(
-        {
-            "encoder": {"model": tiny[family], "lora": {"rank": 2}},
-            "head": {"hidden": 16, "dropout": 0, "length": 3},
-            "vocabulary": {"width": 8, "init": "collaborative", "guiding": 2, "teacher": {"steps": 20}},
-            "train": {"epochs": EPOCHS, "batch_size": BATCH, "precision": "float32"},
-        }
+    settings = (
+        Settings()
+        .with_values(
+            {
+                "encoder": {"model": tiny[family], "lora": {"rank": 2}},
+                "head": {"hidden": 16, "dropout": 0, "length": 3},
+                "vocabulary": {"width": 8, "init": "collaborative", "guiding": 2, "teacher": {"steps": 20}},
+                "train": {"epochs": EPOCHS, "batch_size": BATCH, "precision": "float32"},
+            }
+        )
+        .sized(log.users)
     )
-    plan = Plan(settings, tmp_path, log.folder, log.users, texts, None, None, [], "cpu", 1)
-    run_on_workers(partial(train_every_stage, plan), Workers(workers, "cpu", 0), {"samples": samples}, tmp_path / "ray")
+    plan = Plan(settings, tmp_path, log.folder, log.users, texts, [], "cpu", 1)
+    run_on_workers(partial(train_every_stage, plan), Workers(workers, "cpu", 0), {"samples": samples})
 
     batches = [items for items, _ in torch.load(tmp_path / "stage-1" / "steps.pt")]
     assert [len(items) for items in batches] == [10, 10, 10, 1] * EPOCHS

@@ -1,0 +1,131 @@
+"""A private PostgreSQL server and a private S3 server on loopback, for tests and benchmarks."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+import psycopg
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until(condition: Callable[[], object], seconds: float = 180) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {seconds} s")
+        time.sleep(0.1)
+
+
+def status_of(url: str) -> int | None:
+    try:
+        return httpx.get(url, trust_env=False, timeout=10).status_code
+    except httpx.TransportError:
+        return None
+
+
+def kill_family(pid: int) -> None:
+    """SIGKILL a process and all its descendants."""
+    family = []
+    with suppress(psutil.Error):
+        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(family, timeout=1)
+
+
+def postgres_programs() -> Path | None:
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), *map(Path, filter(None, [shutil.which("initdb")]))]
+    return found[0].parent if found else None
+
+
+class Postgres:
+    def __init__(self, folder: str) -> None:
+        programs, self.port = postgres_programs(), free_port()
+        assert programs, "PostgreSQL is not installed"
+        # It refuses to run as root.
+        self.options: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
+        if self.options:
+            shutil.chown(folder, "nobody")
+        self.options |= {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run(
+            [programs / "initdb", "-Ddata", "-Uraysys", "-Atrust", "-EUTF8", "-N"], check=True, **self.options
+        )
+        self.command = [programs / "postgres", "-Ddata", f"-p{self.port}", "-h127.0.0.1", f"-k{folder}"]
+        self.folder, self.databases = Path(folder), 0
+
+    def url(self, name: str = "postgres") -> str:
+        return f"postgresql://raysys:unchecked-password@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self) -> str:
+        self.databases += 1
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE shop{self.databases}")
+        return self.url(f"shop{self.databases}")
+
+    def start(self) -> None:
+        def answers() -> bool:
+            with suppress(psycopg.OperationalError), psycopg.connect(self.url()):
+                return True
+            return False
+
+        self.process = subprocess.Popen(self.command, **self.options)
+        wait_until(answers)
+
+    def kill(self) -> None:
+        kill_family(self.process.pid)
+        self.process.wait()
+
+
+@contextmanager
+def postgres() -> Iterator[Postgres]:
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(folder)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
+@contextmanager
+def object_store(bucket: str) -> Iterator[dict[str, str]]:
+    """The environment variables that reach an empty bucket."""
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: status_of(f"http://127.0.0.1:{port}/moto-api/"))
+            httpx.put(f"http://127.0.0.1:{port}/{bucket}", trust_env=False).raise_for_status()
+            yield {
+                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+                "AWS_ACCESS_KEY_ID": "local",
+                "AWS_SECRET_ACCESS_KEY": "local",
+                "AWS_DEFAULT_REGION": "us-east-1",
+                "AWS_EC2_METADATA_DISABLED": "true",
+            }
+        finally:
+            server.kill()
+
+
+def ray_processes(pid: int, title: str) -> list[psutil.Process]:
+    """The descendants of `pid` whose process title, which Ray sets, contains `title`."""
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] * (title in " ".join(process.cmdline()))
+    return found

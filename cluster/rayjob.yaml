@@ -1,0 +1,53 @@
+# kubectl apply -f cluster/rayjob.yaml
+# The secret `raysys` holds the object store's AWS_* variables. Set the image to the one built from cluster/Dockerfile.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: raysys-train
+spec:
+  entrypoint: >-
+    python jobs/train.py --interactions s3://shop/log --items s3://shop/items.parquet --out s3://shop/model
+    --set train.workers=4
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          containers:
+            - name: ray
+              image: &image raysys:0.1.0
+              envFrom: &secrets
+                - secretRef: {name: raysys}
+              resources:
+                limits: {cpu: "4", memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 16
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray
+                image: *image
+                envFrom: *secrets
+                resources:
+                  limits: {cpu: "16", memory: 64Gi}
+      - groupName: gpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray
+                image: *image
+                envFrom: *secrets
+                resources:
+                  limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,56 @@
+# kubectl apply -f cluster/rayservice.yaml
+# The secret `raysys` holds RAYSYS_DATABASE, RAYSYS_READ_KEYS, RAYSYS_WRITE_KEYS and the object store's AWS_* variables.
+apiVersion: ray.io/v1
+kind: RayService
+metadata:
+  name: raysys
+spec:
+  serveConfigV2: |
+    http_options: {host: 0.0.0.0, port: 8000}
+    logging_config: {log_level: WARNING, enable_access_log: false}
+    applications:
+      - name: raysys
+        import_path: raysys.serving.app:build
+        args: {model: "s3://shop/model", shards: 4, replicas: 2, max_replicas: 8, cpus: 4}
+  rayClusterConfig:
+    rayVersion: 2.61.0
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          containers:
+            - name: ray
+              image: &image raysys:0.1.0
+              envFrom: &secrets
+                - secretRef: {name: raysys}
+              resources:
+                limits: {cpu: "4", memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 16
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray
+                image: *image
+                envFrom: *secrets
+                resources:
+                  limits: {cpu: "16", memory: 64Gi}
+      - groupName: gpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray
+                image: *image
+                envFrom: *secrets
+                resources:
+                  limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: "1"}

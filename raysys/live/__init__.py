@@ -1,0 +1,1 @@
+"""The catalogue database: the items, events and removals that arrive while a model is served."""

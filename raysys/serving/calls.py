@@ -1,0 +1,123 @@
+"""Calls from the router to a deployment or to the database. Each is retried, and fails soon if nothing is there."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+from ray.exceptions import RayError, RayTaskError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from raysys.errors import InputError, RaysysError, UnavailableError
+from raysys.live.database import CONNECTIONS, Database
+from raysys.serving.metrics import Metrics
+
+T = TypeVar("T")
+
+ATTEMPTS = 4
+SECONDS = 120.0  # that a live replica may take
+LOAD_SECONDS = 1800.0  # that loading a model may take
+PROBE_SECONDS = 0.3  # after which a waiting call asks whether any replica is left
+DATABASE_SECONDS = 5.0  # for which a call waits out a restart
+
+
+def _raise_own(error: object) -> None:
+    """An error in a replica's code, unlike its death, would only happen again."""
+    if isinstance(error, RayTaskError):
+        kind = next((it for it in (UnavailableError, InputError) if isinstance(error.cause, it)), None)
+        raise (
+            kind(str(error.cause)) if kind else RaysysError(f"a replica raised {type(error.cause).__name__}")
+        ) from error
+
+
+class Part:
+    def __init__(self, name: str, handle: DeploymentHandle, metrics: Metrics) -> None:
+        self.name, self.handle, self.metrics = name, handle, metrics
+        self._probe: asyncio.Future[bool] | None = None
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        with self.metrics.timed(self.name):
+            for _ in range(ATTEMPTS):
+                try:
+                    return await self._watched(getattr(self.handle, method).remote(*arguments))
+                except (RayError, RayServeException) as error:
+                    _raise_own(error)
+                    self.metrics.retries.labels(self.name).inc()
+        raise UnavailableError(f"{self.name} did not answer")
+
+    async def _watched(self, response: Any) -> Any:
+        """Serve would hold a call for a deployment without replicas until one starts."""
+        answer, deadline = asyncio.ensure_future(response), time.monotonic() + SECONDS
+        try:
+            while not (await asyncio.wait([answer], timeout=PROBE_SECONDS))[0]:
+                probe = self.alive()
+                await asyncio.wait([answer, probe], return_when=asyncio.FIRST_COMPLETED)
+                if not answer.done() and (time.monotonic() > deadline or not probe.result()):
+                    raise UnavailableError(f"{self.name} has no replica that answers")
+            return answer.result()
+        finally:
+            answer.cancel()
+
+    def alive(self) -> "asyncio.Future[bool]":
+        """A busy replica counts. Callers share one probe."""
+
+        async def probe() -> bool:
+            try:
+                return None in await self.everywhere("ping", seconds=2.0)
+            except TimeoutError:
+                return True
+
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.ensure_future(probe())
+        return self._probe
+
+    async def everywhere(self, method: str, *arguments: object, seconds: float = SECONDS) -> list[Any]:
+        """Each replica's answer, or its error."""
+        try:
+            return await self.handle.broadcast(method, *arguments).results_async(
+                timeout_s=seconds, return_exceptions=True
+            )
+        except RayServeException:
+            return []
+
+    async def prepare(self, *arguments: object) -> None:
+        """A replica that starts later prepares by itself, when it is first called."""
+        try:
+            answers = await self.everywhere("prepare", *arguments, seconds=LOAD_SECONDS)
+        except TimeoutError:
+            answers = []
+        for answer in answers:
+            _raise_own(answer)
+        if None not in answers:
+            raise UnavailableError(f"{self.name} has no replica that answers")
+
+
+class Store:
+    def __init__(self, url: str, metrics: Metrics) -> None:
+        self.database, self.metrics = Database(url), metrics
+        # The database queues writers anyway, and a queue of them must not hold up the readers.
+        self._readers, self._writer = ThreadPoolExecutor(CONNECTIONS - 1), ThreadPoolExecutor(1)
+
+    async def read(self, query: Callable[..., T], *arguments: object, patience: float = DATABASE_SECONDS) -> T:
+        return await self._run(self._readers, partial(query, self.database, *arguments), patience)
+
+    async def write(self, change: Callable[..., T], *arguments: object) -> T:
+        """Every change is safe to repeat, as it must be: a commit may have happened although its reply was lost."""
+        return await self._run(self._writer, partial(change, self.database, *arguments), DATABASE_SECONDS)
+
+    async def _run(self, threads: ThreadPoolExecutor, call: Callable[[], T], patience: float) -> T:
+        deadline, retried = time.monotonic() + patience, False
+        with self.metrics.timed("database"):
+            while True:
+                try:
+                    return await asyncio.get_running_loop().run_in_executor(threads, call)
+                except UnavailableError:
+                    # The first failure may only be a connection from before a restart.
+                    if retried and time.monotonic() > deadline:
+                        raise
+                    self.metrics.retries.labels("database").inc()
+                    await asyncio.sleep(0.2 if retried else 0)
+                    retried = True

@@ -1,0 +1,172 @@
+"""The same behaviour on SQLite and on PostgreSQL."""
+
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+import raysys
+from raysys.errors import InputError
+from raysys.live import events, items
+from raysys.live.database import Database
+from raysys.live.events import Event, Impression
+from raysys.live.items import Item, Placement
+from raysys.live.online import online_metrics
+from raysys.live.state import ModelRef, conclude, lease, propose, read_state, release
+
+OLD, NEW = ModelRef("old", "/old"), ModelRef("new", "/new")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    return (
+        str(tmp_path / "shop.db") if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    )
+
+
+@pytest.fixture
+def database(url):
+    database = Database(url)
+    database.migrate()
+    propose(database, OLD, at_start=True)
+    conclude(database, OLD, accepted=True)
+    yield database
+    database.engine.dispose()
+
+
+def post(database, item, models=(OLD,), **fields):
+    found = [(Item(item, "text", "{}", posted=True, **fields), Placement(b"rows", b"1234"))]
+    return items.put(database, [Item(item)], dict.fromkeys(models, found))
+
+
+def event(key, user, item, weight=1.0, kind=None, at=0.0, value=None):
+    return Event(key, user, item, kind, weight, at, value)
+
+
+def ids(found):
+    return [item.id for item, _ in found]
+
+
+def test_a_reader_who_follows_the_versions_misses_no_concurrent_write(database):
+    seen, version = [], 0
+    with ThreadPoolExecutor(6) as pool:
+        writes = [pool.submit(post, database, f"item-{number}") for number in range(60)]
+        while True:
+            done, page = all(write.done() for write in writes), items.changed_since(database, "old", version, 7)
+            seen, version = seen + ids(page), page[-1][0].version if page else version
+            if done and not page:
+                break
+    assert all(write.result() for write in writes)
+    assert sorted(seen) == sorted(f"item-{number}" for number in range(60))
+
+
+def test_a_write_made_for_other_models_or_over_a_later_one_is_refused(database):
+    assert post(database, "a")
+    assert not post(database, "a")
+    propose(database, NEW)
+    assert not post(database, "b")
+    assert post(database, "b", (OLD, NEW))
+    assert ids(items.out_of_date(database, "new", 0, 10)) == ["a"]
+
+
+def test_a_restart_keeps_a_swap_unless_it_names_another_model(database):
+    propose(database, NEW)
+    conclude(database, NEW, accepted=True)
+    propose(database, OLD, at_start=True)
+    assert read_state(database)[3:] == (NEW, None, OLD)
+    third = ModelRef("third", "/third")
+    propose(database, third, at_start=True)
+    assert conclude(database, third, accepted=True) == OLD
+    assert read_state(database)[3:] == (third, None, NEW)
+
+
+def test_one_router_holds_the_lease(database):
+    assert [lease(database, router) for router in "aab"] == [True, True, False]
+    release(database)
+    assert lease(database, "b")
+
+
+def test_events_count_once_and_follow_trainings_rules(database):
+    sent = [event("1", "u", "late", at=9), event("2", "u", "bought", 4, at=1), event("3", "u", "bought", at=20)]
+    sent += [event("4", "u", "returned", 4, at=2), event("5", "u", "returned", -1, at=3), event("6", "u", "shown", 0)]
+    assert [events.add_events(database, batch) for batch in ([*sent, sent[0]], sent)] == [6, 0]
+    (history,) = events.histories(database, ["u"])
+    assert list(history.items()) == [("bought", 4), ("returned", -1), ("late", 1)]
+    assert events.fans(database, ["bought", "returned"]) == [{"u": 4}, {}]
+
+
+def test_likes_put_a_placement_out_of_date_until_a_newer_one_is_stored(database):
+    post(database, "a")
+    ((stale, _),) = items.by_id(database, "old", ["a"])
+    events.add_events(database, [event("1", "u", "a")])
+    ((item, _),) = items.out_of_date(database, "old", 0, 10)
+    items.refresh(database, "old", [(item, Placement(b"rows", b"new!"))])
+    items.refresh(database, "old", [(stale, Placement(b"rows", b"old!"))])
+    assert items.by_id(database, "old", ["a"])[0][1].embedding == b"new!"
+    assert not items.out_of_date(database, "old", 0, 10)
+
+
+def test_expired_items_become_removals(database):
+    for item, expires in (("past", time.time() - 1), ("future", time.time() + 99), ("never", math.inf)):
+        post(database, item, expires_at=expires)
+    items.remove_expired(database, 10)
+    assert [item.id for item, _ in items.changed_since(database, "old", 0, 10) if item.removed] == ["past"]
+
+
+def test_a_removed_users_events_are_erased_and_cannot_return(database, tmp_path):
+    sent = [event("secret-purchase", "gone", "a"), event("2", "stays", "a")]
+    events.add_events(database, sent)
+    events.add_impressions(database, [Impression("old", "secret-request", "gone", "a", 1, True)])
+    events.remove_users(database, ["gone", "gone"])
+    assert events.add_events(database, sent) == 0
+    assert (events.fans(database, ["a"]), events.removed_since(database, 0)) == ([{"stays": 1}], ["gone"])
+    assert not database.rows(database.tables.impressions.select())
+    assert not [path for path in tmp_path.iterdir() if b"secret" in path.read_bytes()]
+
+
+def test_online_metrics_credit_the_model_that_last_showed_a_cold_item(database, url, tmp_path):
+    events.add_events(database, [event("0", "u", "b", kind="click")])  # before it was shown
+    shown = [("old", "u", "a", True), ("old", "u", "a", True), ("old", "u", "b", True), ("old", "u", "warm", False)]
+    shown += [("old", "v", "a", True), ("new", "v", "a", True)]
+    events.add_impressions(database, [Impression(model, "r", user, item, 1, cold) for model, user, item, cold in shown])
+    done = [("u", "a", "click", None), ("u", "a", None, None), ("u", "a", "purchase", 10), ("u", "a", "buy", 2.5)]
+    done += [("u", "warm", "purchase", 99), ("u", "warm", "click", None), ("v", "a", "view", 7), ("w", "a", "buy", 99)]
+    events.add_events(
+        database, [event(f"e{n}", u, i, kind=kind, value=value) for n, (u, i, kind, value) in enumerate(done)]
+    )
+    expected = [("old", 3, 1, 1 / 3, 12.5), ("new", 1, 1, 1.0, 0.0)]
+    assert [tuple(row.values()) for row in online_metrics(database)] == expected
+
+    post(database, "posted", expires_at=4e9)
+    counts = raysys.export(url, tmp_path / "out")
+    assert counts == {"events": 9, "impressions": 6, "removed_users": 0, "items": 1, "online_metrics": 2}
+    assert pd.read_parquet(tmp_path / "out" / "items.parquet")["expires_at"].item() == pd.Timestamp(4e9, unit="s")
+
+
+def test_migrating_again_changes_nothing_and_a_newer_database_is_refused(database):
+    post(database, "a")
+    database.migrate()
+    assert ids(items.by_id(database, "old", ["a"])) == ["a"]
+    with database.transaction() as connection:
+        connection.execute(sa.text("UPDATE raysys_version SET version_num = '9999'"))
+    with pytest.raises(InputError, match="a newer raysys"):
+        database.migrate()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("mysql://host/shop", "must be sqlite"),
+        ("sqlite://", "needs a file"),
+        ("missing.db", "no such database"),
+        (__file__, "not a database"),
+        ("postgresql://user:hunter2@127.0.0.1:1/shop", "cannot open the database"),
+    ],
+)
+def test_bad_databases(given, message, tmp_path):
+    with pytest.raises(InputError, match=message) as error:
+        raysys.export(given, tmp_path)
+    assert "hunter2" not in str(error.value)

@@ -1,0 +1,50 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raysys.data.attributes import ItemFacts, attributes_of
+from raysys.errors import InputError
+from raysys.ranking.filters import parse_where
+from raysys.ranking.stock import Stock
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("region=EU", {"Region": "EU"}),
+        ("region == EU|UK, in stock=TRUE", {"region": {"in": ["EU", "UK"]}, "in_stock": True}),
+        ("kind=Home and Garden AND price<=5", {"kind": "Home and Garden", "price": {"lte": 5.0}}),
+        ("""kind!='a, b'|"c=d" """, {"kind": {"ne": ["a, b", "c=d"]}}),
+        ('{"price": {"gt": 1, "lt": 2}}', "price>1,price<2"),
+        ("", None),
+    ],
+)
+def test_text_and_json_say_the_same(text, same):
+    assert parse_where(text) == parse_where(same)
+
+
+@pytest.mark.parametrize(
+    "where", ["region", "a=", "a=b or c=d", "{", {"a": {"near": 1}}, {"a": None}, "a<1|2", "a=b," * 99]
+)
+def test_what_cannot_be_read_is_refused(where):
+    with pytest.raises(InputError, match=r"^where"):
+        parse_where(where)
+
+
+FIELDS = st.dictionaries(st.sampled_from("ab"), st.none() | st.integers(0, 3) | st.lists(st.integers(0, 3)))
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), FIELDS), max_size=20), st.integers(0, 3))
+def test_the_index_follows_every_change(changes, value):
+    trained = [{"a": 1}, {"b": 2}]
+    stock, now = Stock(ItemFacts(list(map(attributes_of, trained)), [math.inf] * 2)), [*trained, *[{}] * 4]
+    for row, fields in changes:
+        stock.put(row, fields, None)
+        now[row] = (trained[row] if row < 2 else {}) | fields
+        held = [[] if it.get("a") is None else np.ravel(it["a"]).tolist() for it in now]
+        assert stock.admitted(parse_where({"a": value}), 6).tolist() == [value in it for it in held]
+        assert stock.admitted(parse_where(f"a!={value}"), 6).tolist() == [value not in it for it in held]
+        assert stock.admitted(parse_where(f"a>{value}"), 6).tolist() == [max(it, default=0) > value for it in held]

@@ -1,0 +1,73 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from raysys.data.pairs import Pairs, user_keys
+from raysys.search import approximate, directory
+from raysys.search.directory import Directory, directory_of
+from raysys.search.exact import exact_search
+from raysys.search.merge import merge, share
+from raysys.search.shard import INDEX, UserShard
+from raysys.store.rows import part_path, write_rows
+from tests.search.test_search import clustered
+
+CPU = torch.device("cpu")
+
+
+def directory_tensors(ids, keys=user_keys):
+    """Each user likes the item whose number is the length of their id."""
+    ids = pd.Index(ids, dtype="str")
+    ids, count = ids[np.argsort(keys(ids), kind="stable")], len(ids)
+    columns = ids.str.len().to_numpy(np.int32), np.ones(count, np.float32), np.zeros(count), np.zeros(count)
+    return directory_of(Pairs(ids, keys(ids), np.arange(count), *columns))
+
+
+@pytest.mark.parametrize("keys", [user_keys, lambda ids: user_keys(ids) % np.uint64(2)], ids=["hash", "colliding"])
+def test_ids_are_found_exactly_in_any_part_of_a_file(monkeypatch, keys):
+    monkeypatch.setattr(directory, "user_keys", keys)
+    ids = np.array(["7", "007", "NA", "顧客", "12345678901234567890", " 7"], dtype=object)
+    tensors, owners = directory_tensors(ids, keys), np.zeros(7)
+    for part in (Directory(tensors, slice(0, 2)), Directory(tensors, slice(2, 6))):
+        rows = part.find(np.append(ids, "07"))
+        owners += rows >= 0
+        own = ids[rows[:-1] >= 0].tolist()
+        assert part.ids_of(rows[rows >= 0]).tolist() == own
+        assert part.histories(rows, 21).indices.tolist() == list(map(len, own))
+    assert owners.tolist() == [1] * 6 + [0]
+
+
+@pytest.fixture(scope="module")
+def indexed(tmp_path_factory):
+    folder, (vectors, bias) = tmp_path_factory.mktemp("users"), clustered(60_000, 32)
+    vectors, rows, items = vectors.half(), range(60_000), 12 * vectors[:200]
+    tensors = directory_tensors(list(map(str, rows))) | {
+        "vectors": vectors,
+        "bias": bias,
+        "embeddings": vectors.clone(),
+    }
+    write_rows(folder, rows, tensors)
+    index, measured = approximate.build_index(vectors, bias, items[:100])
+    index.save(part_path(folder, rows, INDEX))
+    assert measured["recall"] >= approximate.RECALL and measured["probes"] <= measured["lists"] / 8
+    return folder, items[100:], exact_search(items[100:], vectors, bias, 20)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_the_tuned_index_keeps_its_recall_on_other_items_and_any_shards(indexed, shards, monkeypatch):
+    folder, items, exact = indexed
+    monkeypatch.setattr(approximate, "SAMPLE", 8000)
+    monkeypatch.delattr(approximate, "exact_search")
+    parts = [UserShard(folder, share(60_000, index, shards), CPU) for index in range(shards)]
+    found = merge([part.search(items.numpy(), 20) for part in parts], 60_000, 20)
+    ids = np.array([user for part in parts for user in part.ids()])[exact.rows]
+    assert np.mean([len({*ours} & {*true}) / 20 for ours, true in zip(found.ids, ids, strict=True)]) >= 0.94
+    assert np.abs(found.log_sum - exact.log_sum.numpy()).mean() < 0.05
+
+
+def test_many_removed_users_are_replaced_by_the_next_best(indexed):
+    shard, item = UserShard(indexed[0], range(60_000), CPU), indexed[1][:1].numpy()
+    everyone = shard.search(item, 3000).ids[0]
+    shard.remove(everyone[:2000].tolist())
+    assert shard.search(item, 5, excluded=everyone[2000:2002].tolist()).ids[0].tolist() == everyone[2002:2007].tolist()
+    assert not shard.look_up([everyone[0]], 9).vectors.any()

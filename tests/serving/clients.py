@@ -1,0 +1,36 @@
+import httpx
+from ray import serve
+
+
+class Client(httpx.Client):
+    def __init__(self, url, key=None):
+        super().__init__(base_url=url, timeout=120, trust_env=False, headers={"x-api-key": key} if key else {})
+
+    def ask(self, route, **body):
+        reply = self.post(f"/v1/{route}", json=body)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def listed(self, user=None, **body):
+        """One user's list, as scores by item."""
+        user = {"id": user} if isinstance(user, str) else user or {}
+        return {it["id"]: it["score"] for it in self.ask("recommend", users=[user], **body)["results"][0]["items"]}
+
+    def audience(self, text, k=20):
+        users = self.ask("audience", items=[{"id": "new", "text": text}], k=k)["results"][0]["users"]
+        return {user["id"]: user["score"] for user in users}
+
+    def changes(self, cursor=""):
+        """Every page after the cursor, as embeddings by item, and the last page."""
+        found = {}
+        while True:
+            page = self.get("/v1/items/changes", params={"cursor": cursor, "limit": 3}).json()
+            found, cursor = found | {it["id"]: it["embedding"] for it in page["results"]}, page["cursor"]
+            if not page["more"]:
+                return found, page
+
+
+def replicas_of(deployment):
+    details = serve.context._get_global_client().get_serve_details()
+    replicas = details["applications"]["raysys"]["deployments"][deployment]["replicas"]
+    return [replica["pid"] for replica in replicas if replica["state"] == "RUNNING"]
