@@ -88,9 +88,8 @@ def check_batch_jobs(items: pd.DataFrame, users: pd.DataFrame) -> None:
     ):
         finished(job(verb, "--model=s3://shop/model", table, "--workers=2", f"--out=s3://shop/{verb}.parquet"))
         found = pd.read_parquet(f"s3://shop/{verb}.parquet")
-        np.testing.assert_allclose(
-            *(np.stack(it.get("score", it.get("embedding"))) for it in (found, expected)), atol=1e-3
-        )
+        column = "embedding" if verb == "embed" else "score"
+        np.testing.assert_allclose(np.stack(found[column]), np.stack(expected[column]), atol=1e-3)
         print(f"jobs/{verb}.py on 2 workers agrees with Python", flush=True)
     finished(job("evaluate", "--model=s3://shop/model", "--workers=2", "--out=s3://shop/report"))
     print("jobs/evaluate.py wrote", sorted(path.name for path in locate("s3://shop/report").iterdir()), flush=True)

@@ -1,66 +1,95 @@
-"""Each verb through Python, the command line and HTTP, for one row and for a thousand, and the fold-in alone.
+"""Each verb through Python, HTTP and the command line, by size and length of text.
 
-python -m benchmarks.interfaces MODEL
+python -m benchmarks.interfaces MODEL [--rows 1 --rows 1000 --rows 100000] [--only cli]
 """
 
 import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pandas as pd
 import typer
 
 import raysys
+from benchmarks.processes import COMMAND, PeakMemory, served
 from benchmarks.timing import milliseconds
-from raysys.search.merge import merge
+from raysys.inference import Model
 from raysys.serving.schemas import MAX_BATCH
 
-SIZES = (1, 1000)
+LONG_ROWS = 1000  # long texts are timed up to this many rows
+TITLES_IN_LONG = 12
 
 
-def main(folder: Path) -> None:
+def inputs(model: Model, rows: int) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """A verb, what its rows are, and the table."""
+    random, texts = np.random.default_rng(0), np.array(list(filter(None, model.catalogue.texts)), dtype=object)
+    ids, short = [f"new-{row}" for row in range(rows)], random.choice(texts, rows)
+    yield "audience", "titles", pd.DataFrame({"item_id": ids, "text": short})
+    yield "embed", "titles", pd.DataFrame({"item_id": ids, "text": short})
+    if rows <= LONG_ROWS:
+        long = [" ".join(random.choice(texts, TITLES_IN_LONG)) for _ in ids]
+        yield "audience", "long texts", pd.DataFrame({"item_id": ids, "text": long})
+        yield "recommend", "profiles", pd.DataFrame({"user_id": ids, "profile": short})
+    known = model.load_shard(range(min(rows, model.manifest.users))).ids()
+    yield "recommend", "known users", pd.DataFrame({"user_id": known})
+
+
+def seconds(call: Callable[[], object], rows: int) -> float:
+    if rows == 1:
+        return milliseconds(call, 30) / 1000
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def main(folder: Path, rows: list[int] = [1, 1000], only: list[str] = ["python", "http", "cli"]) -> None:  # noqa: B006
     model = raysys.load(folder)
-    items = pd.DataFrame({"item_id": model.catalogue.ids, "text": model.catalogue.texts}).query("text != ''")
-    tables = {"audience": items, "embed": items, "recommend": pd.DataFrame({"user_id": model.shard.positions})}
-
-    texts = items["text"][:1].tolist()
-    features, vectors = model.network(texts)
-    found = merge(
-        [model.shard.search(vectors, model.settings.cold.pool, True)], model.manifest.users, model.settings.cold.pool
-    )
-    print(f"Fold-in of one item: {milliseconds(lambda: model.placer.embed(texts, features, found), 50):.1f} ms")
-
-    print("| Verb | Rows | Python, ms | HTTP, ms | Command line with start-up, s |\n|---|---|---|---|---|")
     with (
         tempfile.TemporaryDirectory() as scratch,
-        raysys.serve(folder, port=0, shards=2) as url,
-        httpx.Client(base_url=url, timeout=300, trust_env=False) as client,
+        served(folder) as url,
+        httpx.Client(base_url=f"{url}/v1", timeout=300, trust_env=False) as client,
     ):
 
-        def post(verb: str, key: str, rows: list[dict[str, str]]) -> None:
-            for start in range(0, len(rows), MAX_BATCH):
-                client.post(f"/v1/{verb}", json={key: rows[start : start + MAX_BATCH]}).raise_for_status()
+        def post(route: str, key: str, entries: list[object]) -> None:
+            for start in range(0, len(entries), MAX_BATCH):
+                client.post(route, json={key: entries[start : start + MAX_BATCH]}).raise_for_status()
 
-        for verb, size in ((verb, size) for verb in tables for size in SIZES):
-            table, key, repeats = (
-                tables[verb][:size],
-                "users" if verb == "recommend" else "items",
-                30 if size == 1 else 1,
-            )
-            python = milliseconds(partial(getattr(model, verb), table), repeats)
-            rows = table.rename(columns={"item_id": "id", "user_id": "id"}).to_dict("records")
-            http = milliseconds(partial(post, verb, key, rows), repeats)
+        def command(verb: str, key: str, table: pd.DataFrame) -> str:
             table.to_parquet(f"{scratch}/in.parquet")
-            options = ["--model", str(folder), f"--{key}", f"{scratch}/in.parquet", "--out", f"{scratch}/out.parquet"]
+            options = [f"--model={folder}", f"--{key}={scratch}/in.parquet", f"--out={scratch}/out.parquet"]
             started = time.perf_counter()
-            subprocess.run([sys.executable, "-m", "raysys", verb, *options], check=True, capture_output=True)
-            print(
-                f"| {verb} | {size:,} | {python:,.0f} | {http:,.0f} | {time.perf_counter() - started:.1f} |", flush=True
-            )
+            with (
+                subprocess.Popen([*COMMAND, verb, *options], stderr=subprocess.DEVNULL) as process,
+                PeakMemory(0.5, process.pid) as memory,
+            ):
+                assert process.wait() == 0
+            return f"{time.perf_counter() - started:.1f} | {memory.peak / 1e9:.1f}"
+
+        print("| Verb | Rows | Python, s | HTTP, s | Command, s | Its peak, GB |\n|---|---|---|---|---|---|")
+        for size in rows:
+            for verb, kind, table in inputs(model, size):
+                key = "users" if verb == "recommend" else "items"
+                bodies = table.rename(columns={"item_id": "id", "user_id": "id"}).to_dict("records")
+                calls = {"python": partial(getattr(model, verb), table), "http": partial(post, verb, key, bodies)}
+                cells = [f"{seconds(call, size):.3g}" if name in only else "" for name, call in calls.items()]
+                cells.append(command(verb, key, table) if "cli" in only else "|")
+                print(f"| {verb} | {len(table):,} {kind} | {' | '.join(cells)} |", flush=True)
+
+        user, item = model.audience(["a"], 1)["user_id"].item(), model.catalogue.ids[0]
+        for route, key, entries in (
+            ("events", "events", [{"user_id": user, "item_id": item}]),
+            ("items/remove", "ids", [item]),
+            ("users/likes", "ids", [user]),
+            ("users/remove", "ids", [user]),
+        ):
+            print(f"POST /v1/{route}: {milliseconds(partial(post, route, key, entries), 30):.1f} ms")  # type: ignore[arg-type]
+        for path in ("/v1/items/changes", "/readyz", "/metrics"):
+            print(f"GET {path}: {milliseconds(partial(client.get, url + path), 30):.1f} ms")
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ K = 20
 def search_quality(model: Model, texts: list[str]) -> tuple[np.ndarray, float, np.ndarray]:
     """The items' vectors, recall@K against the exact search, and the normaliser's relative errors."""
     queries = model.network(texts).vectors
-    table = read_rows(model.saved.files / USERS, range(model.manifest.users), "vectors", "bias").values()
-    exact, found = exact_search(torch.from_numpy(queries), *table, K), model.shard.search(queries, K)
+    vectors, bias = read_rows(model.saved.files / USERS, range(model.manifest.users), "vectors", "bias").values()
+    exact, found = exact_search(torch.from_numpy(queries), vectors, bias, K), model.shard.search(queries, K)
     # Users with one history have one vector, so a hit is anyone who scores as well as the exact last.
     recall = (found.logits >= exact.logits.numpy()[:, -1:] - 1e-4).mean()
     return queries, float(recall), np.abs(np.expm1(found.log_sum - exact.log_sum.numpy()))

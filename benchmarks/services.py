@@ -65,7 +65,7 @@ class Postgres:
         subprocess.run(
             [programs / "initdb", "-Ddata", "-Uraysys", "-Atrust", "-EUTF8", "-N"], check=True, **self.options
         )
-        self.command = [programs / "postgres", "-Ddata", f"-p{self.port}", "-h127.0.0.1", f"-k{folder}"]
+        self.command = [str(programs / "postgres"), "-Ddata", f"-p{self.port}", "-h127.0.0.1", f"-k{folder}"]
         self.folder, self.databases = Path(folder), 0
 
     def url(self, name: str = "postgres") -> str:

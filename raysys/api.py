@@ -54,10 +54,10 @@ def train(
     chosen = load_settings(previous.manifest.settings if previous else config, settings)
     if text_columns:
         chosen = chosen.with_values({"data.text_columns": list(text_columns)})
-    from raysys.data.tables import Several, is_source
+    from raysys.data.tables import Several, bare_values
     from raysys.training.job import run_training
 
-    log, catalogue = (it if is_source(it) else Several(it) for it in (interactions, items))
+    log, catalogue = (it if (paths := bare_values(it)) is None else Several(paths) for it in (interactions, items))
     embeddings = user_embeddings, item_embeddings
     run_training(log, catalogue, users, absolute(out), chosen, embeddings, resume, previous, messages(quiet))
     return load(out)

@@ -56,11 +56,18 @@ class Section(BaseModel):
 
 class ReadSettings(Section):
     columns: dict[Role, str] = Field({}, description="The header that holds each role; an empty name ignores the role.")
-    headers: dict[TableName, list[str]] = Field({}, description="Column names for tables that have no header row.")
+    headers: dict[TableName, list[str]] = Field(
+        {}, description="Column names for tables with no header row; a last `...` skips the rest."
+    )
     separator: str | None = Field(
         None, min_length=1, max_length=4, description="Field separator; found from the header."
     )
     encoding: str = Field("utf-8", description="Encoding of text files.")
+    escape: Literal['"', "\\"] = Field('"', description="What stands before a quote inside a quoted field.")
+    item_lists: int | None = Field(
+        None,
+        description="Each interactions line is a user: a count, then item numbers, to which this is added.",
+    )
     date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read dates such as 01/02/2024.")
 
     _remembered: dict[Role, str] = PrivateAttr({})
@@ -106,6 +113,9 @@ class EncoderSettings(Section):
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
     max_tokens: int = Field(128, ge=4, description="Tokens of item text that are read.")
     mean_of_text: bool = Field(True, description="Causal LLMs: add the text's mean state to the last token's.")
+    int8: bool = Field(
+        True, description="Infer in 8-bit integers on a CPU with VNNI instructions; the reranker follows it."
+    )
     lora: LoraSettings = LoraSettings()
 
 
@@ -157,7 +167,7 @@ class TrainSettings(Section):
     retries: int = Field(3, ge=0, description="How often a run goes on by itself after losing a worker.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where workers compute.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="Of the encoder in training; bfloat16 where the hardware has it."
+        "auto", description="Of adapters in training; bfloat16 where the hardware has it."
     )
     zero_stage: int = Field(2, ge=1, le=3, description="DeepSpeed ZeRO stage.")
     offload: bool = Field(False, description="Keep the encoder's weights in CPU memory between uses; needs stage 3.")

@@ -21,3 +21,8 @@ def training_dtype(precision: str, device: torch.device) -> torch.dtype:
 def int8_is_fast(device: torch.device) -> bool:
     """Without VNNI instructions, torch multiplies int8 matrices more slowly than float32 ones."""
     return device.type == "cpu" and torch.cpu._is_vnni_supported()
+
+
+def loading_dtype(device: torch.device) -> torch.dtype:
+    """For inference. A model that needs a GPU has no room for a float32 copy."""
+    return training_dtype("auto", device) if device.type == "cuda" else torch.float32

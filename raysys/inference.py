@@ -15,7 +15,7 @@ from raysys.data.histories import read_histories
 from raysys.data.interactions import SAMPLED, held_out_likes
 from raysys.data.items import ItemTexts, items_table, stream_texts
 from raysys.data.profiles import distinct_profiles, users_table
-from raysys.data.tables import Source, Table, is_source
+from raysys.data.tables import Source, Table, bare_values
 from raysys.errors import InputError, check_k
 from raysys.parts import Parts
 from raysys.ranking.filters import Condition, Where, parse_where
@@ -171,17 +171,20 @@ class Model(Parts):
 
     def _texts(self, items: Listed, size: int) -> Iterator[ItemTexts]:
         columns = self.settings.data.text_columns or []
-        source = items if is_source(items) else pd.DataFrame({ITEM: range(len(items)), TEXT: list(items)})
+        source = (
+            items if (texts := bare_values(items)) is None else pd.DataFrame({ITEM: range(len(texts)), TEXT: texts})
+        )
         return stream_texts(items_table(source, self.read), columns, size)
 
     def _ids(self, listed: Listed, column: Any) -> list[str]:
-        if not is_source(listed):
-            return list(map(str, listed))
+        if (ids := bare_values(listed)) is not None:
+            return list(map(str, ids))
         table = Table(listed, "among" if column == ITEM else "exclude", [column], options=self.read)
         return [it for batch in table.batches(may_be_empty=column == USER) for it in batch.frame[column].unique()]
 
     def _profiles(self, users: Listed, size: int = USERS_AT_ONCE) -> Iterator[dict[str, str]]:
-        table = users_table(users if is_source(users) else pd.DataFrame({USER: list(users)}, dtype=object), self.read)
+        source = users if (ids := bare_values(users)) is None else pd.DataFrame({USER: ids}, dtype=object)
+        table = users_table(source, self.read)
         return distinct_profiles(table, self.settings.data.profile_columns or [], size)
 
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from raysys.data.attributes import ItemFacts
@@ -66,9 +65,9 @@ class Parts:
 
     @cached_property
     def profile_encoder(self) -> "Encoder":
-        from raysys.model.encoder import load_encoder
+        from raysys.model.encoder import frozen_encoder
 
-        return load_encoder(self.settings.profile_encoder).for_inference(torch.device("cpu"))
+        return frozen_encoder(self.settings.profile_encoder, default_device())
 
     @cached_property
     def newcomers(self) -> Fitted:
@@ -99,7 +98,7 @@ class Parts:
             return None
         from raysys.newcomers.reranker import Reranker
 
-        return Reranker(self.settings.rerank, self._files / files.RERANKER)
+        return Reranker(self.settings, self._files / files.RERANKER)
 
     def place(self, texts: list[str], features: np.ndarray, vectors: np.ndarray, audiences: Audiences) -> list[Placed]:
         """The catalogue rows of new items."""

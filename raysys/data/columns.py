@@ -29,7 +29,7 @@ LIST_SEPARATOR = ",\x1f"
 # Tried only when no header is the role's own name.
 ALIASES: dict[Role, list[str]] = {
     USER: ["user", "uid", "customerid", "visitorid", "memberid"],
-    ITEM: ["item", "movieid", "productid", "articleid", "sku"],
+    ITEM: ["item", "movieid", "productid", "articleid", "docid", "sku"],
     RATING: ["ratings", "stars"],
     TYPE: ["eventtype", "event", "action"],
     TIME: ["position", "time", "datetime", "date", "eventtime", "createdat"],

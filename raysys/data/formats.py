@@ -68,12 +68,21 @@ def open_file(
             skiprows=skip,
             sep=separator,
             quotechar=quote,
-            escapechar=quote,
+            escapechar=quote and options.escape,
             max_line_size=MAX_LINE_BYTES,
             hive_partitioning=False,
             columns={f"column{place}": "VARCHAR" for place in range(len(headers))},
         )
         yield Opened(relation, headers, ["CSV"] * len(headers))
+
+
+def open_item_lists(connection: duckdb.DuckDBPyConnection, path: Path, offset: int) -> Opened:
+    """A line for each user, numbered from 0: a count, and that many item numbers."""
+    lines = connection.read_csv(str(path), auto_detect=False, header=False, sep="\t", columns={"line": "VARCHAR"})
+    numbers = lines.project("row_number() OVER () - 1 AS user_id, string_split(trim(line), ' ')::BIGINT[] AS numbers")
+    wrong = "error('line ' || (user_id + 1) || ' does not start with its number of items')"
+    items = f"CASE WHEN numbers[1] = len(numbers) - 1 THEN numbers[2:] ELSE {wrong} END"
+    return describe(numbers.project(f"user_id, unnest({items}) + {offset:d} AS item_id"))
 
 
 @contextmanager
@@ -105,8 +114,11 @@ def _layout(
     separators = [chosen] if chosen else SEPARATORS
     if names is not None:
         first = next(iter(lines.values()))
-        for separator in separators:
-            if len(_fields(first, separator)) == len(names):
+        counts = {separator: len(_fields(first, separator)) for separator in separators}
+        if names[-1] == "...":
+            names = names[:-1] + [""] * (max(counts.values()) - len(names) + 1)
+        for separator, count in counts.items():
+            if count == len(names):
                 return separator, 0, names
         raise InputError(f"{origin}: --header names {len(names)} columns, which does not fit the row {first[:80]!r}")
     layouts = [

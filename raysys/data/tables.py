@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import NoReturn, TypeAlias, TypeGuard
+from typing import Any, NoReturn, TypeAlias
 
 import duckdb
 import pandas as pd
@@ -32,9 +32,9 @@ BATCH_ROWS = 1 << 18
 FORMULA = "'*[=+\\-@\t\r]"
 
 
-def is_source(value: object) -> TypeGuard[Source]:
-    """Whether it names a table, and is not just a sequence of values."""
-    return isinstance(value, str | Location | pd.DataFrame | Several)
+def bare_values(given: Any) -> list[Any] | None:
+    """The entries of a plain sequence, or None for what names a table."""
+    return None if isinstance(given, str | Location | pd.DataFrame | Several) else list(given)
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Table:
     def _read(self, rows: int) -> Iterator[Batch]:
         with self._open() as opened:
             roles = assign_roles(opened.headers, self.required, self.optional, self.options, self.origin)
-            wanted = [place for place in range(len(opened.headers)) if place in roles or self.others]
+            wanted = [place for place, name in enumerate(opened.headers) if place in roles or (self.others and name)]
             names = [roles.get(place) or opened.headers[place].strip() for place in wanted]
             # A column that was passed over for a role, or repeats a name, must not shadow the other.
             names = [
@@ -155,7 +155,10 @@ class Table:
                 else:
                     assert isinstance(self.source, Location)
                     path, names = stack.enter_context(fetched(self.source)), self.options.headers.get(self.name)
-                    yield stack.enter_context(formats.open_file(connection, path, self.options, names, is_header))
+                    if self.name == "interactions" and self.options.item_lists is not None:
+                        yield formats.open_item_lists(connection, path, self.options.item_lists)
+                    else:
+                        yield stack.enter_context(formats.open_file(connection, path, self.options, names, is_header))
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
             self._explain(error)
 
@@ -170,6 +173,7 @@ class Table:
             cause = f"the text is not {self.options.encoding}; name its encoding with --encoding (cp1252, utf-16...)"
         else:
             cause = " ".join(re.split("Possible (?:fix|Solution)|\n\n", str(error))[0].split())[:400]
+            cause += "; if quotes are escaped by a backslash, pass --set 'read.escape=\\'" * ('\\"' in cause)
         raise InputError(f"{self.origin}: {cause}") from None
 
 

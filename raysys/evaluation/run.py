@@ -108,7 +108,7 @@ def _reranker(model: "Model", notes: list[str]) -> "Reranker | None":
     if model.reranker:
         return model.reranker
     try:
-        return Reranker(model.settings.rerank, None)
+        return Reranker(model.settings, None)
     except InputError as error:
         notes.append(f"The cross-encoder baseline is left out: {error}")
         return None

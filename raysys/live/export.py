@@ -25,10 +25,10 @@ def export_tables(url: str, folder: Location) -> dict[str, int]:
     _, items, _, events, shown, removed = database.tables
     # Items come last, so that every item that an exported event names is there.
     queries = {
-        "events": sa.select(events.c["user_id", "item_id", "type", "timestamp", "value", "event_id"]),
-        "impressions": sa.select(shown.c["model", "request_id", "user_id", "item_id", "rank", "cold", "timestamp"]),
+        "events": sa.select(*events.c["user_id", "item_id", "type", "timestamp", "value", "event_id"]),
+        "impressions": sa.select(*shown.c["model", "request_id", "user_id", "item_id", "rank", "cold", "timestamp"]),
         "removed_users": sa.select(removed.c.id.label("user_id")),
-        "items": sa.select(items.c.id.label("item_id"), items.c["text", "attributes", "expires_at", "removed"]).where(
+        "items": sa.select(items.c.id.label("item_id"), *items.c["text", "attributes", "expires_at", "removed"]).where(
             items.c.posted | items.c.removed
         ),
     }

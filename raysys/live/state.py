@@ -56,6 +56,7 @@ class Write:
         return self.changes["version"]
 
     def set_models(self, **models: ModelRef | None) -> None:
+        self.next_version()
         self.changes |= {role: model and json.dumps(model) for role, model in models.items()}
 
 

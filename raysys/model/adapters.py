@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from raysys.config import LoraSettings
@@ -50,9 +49,3 @@ def load_adapters(model: Any, lora: LoraSettings, weights: dict[str, Tensor]) ->
         if isinstance(module, LoraLayer):
             module.merge()
             model.set_submodule(name, module.get_base_layer())
-
-
-def cast_parameters(module: nn.Module, dtype: torch.dtype) -> None:
-    """Buffers, such as rotary frequencies, keep their precision."""
-    for parameter in module.parameters():
-        parameter.data = parameter.data.to(dtype)

@@ -13,14 +13,14 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from raysys.config import EncoderSettings
 from raysys.errors import InputError
+from raysys.hardware import loading_dtype
 from raysys.model.adapters import blocks_of
 from raysys.model.hub import load_pretrained
 from raysys.model.prompt import Prompt
+from raysys.model.unpadded import SAMPLES, Bert, Llama, Tokens, Unpadded
 
 BATCH_TOKENS = {"cpu": 1536, "cuda": 32768}
 CHARACTERS_PER_TOKEN = 32  # a generous bound that spares the tokenizer text which would be cut anyway
-
-Tokens = list[int]
 
 
 def pool(states: Tensor, mask: Tensor, mode: str) -> Tensor:
@@ -40,6 +40,7 @@ class Encoder(nn.Module):
     """A pretrained model and its way of reading an item. `forward` takes what `tokenize` gives."""
 
     width: int
+    unpadded: Unpadded | None = None
 
     def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings) -> None:
         super().__init__()
@@ -49,8 +50,18 @@ class Encoder(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def for_inference(self, device: torch.device) -> "Encoder":
-        return self.eval().to(device)
+    def for_inference(self, device: torch.device, *, int8: bool) -> "Encoder":
+        """As fast as the device allows. On a CPU, a text's features do not depend on the others in its batch."""
+        if device.type == "cuda":
+            self.to(device)
+        elif unpadded := self._unpadded():
+            self.unpadded = unpadded
+            if int8:
+                unpadded.quantise(self.tokenize(SAMPLES))
+        return self.eval()
+
+    def _unpadded(self) -> Unpadded | None:
+        raise NotImplementedError
 
     def recompute_activations(self) -> None:
         """Keep only each block's input for the backward pass."""
@@ -98,10 +109,19 @@ class SentenceEncoder(Encoder):
         return encoded["input_ids"]
 
     def forward(self, tokens: list[Tokens]) -> Tensor:
+        if self.unpadded:
+            return torch.cat(
+                [self._pooled(run, torch.ones(run.shape[:2], dtype=torch.long)) for run in self.unpadded(tokens)]
+            )
         length, filler = max(map(len, tokens)), self.tokenizer.pad_token_id or 0
         ids = torch.tensor([row + [filler] * (length - len(row)) for row in tokens], device=self.device)
         mask = (torch.arange(length) < torch.tensor([len(row) for row in tokens])[:, None]).long().to(self.device)
-        states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float()
+        return self._pooled(self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float(), mask)
+
+    def _unpadded(self) -> Unpadded | None:
+        return Bert(self.model) if self.model.config.model_type in Bert.FAMILIES else None
+
+    def _pooled(self, states: Tensor, mask: Tensor) -> Tensor:
         return nn.functional.normalize(torch.cat([pool(states, mask, mode) for mode in self.modes], 1))
 
 
@@ -119,7 +139,16 @@ class CausalEncoder(Encoder):
     def _tokenize(self, texts: list[str]) -> list[Tokens]:
         return self.prompt.continuations(texts)
 
+    def _unpadded(self) -> Unpadded | None:
+        config = self.model.config
+        is_plain = config.model_type in Llama.FAMILIES and not getattr(config, "sliding_window", None)
+        return Llama(self.model, self.prompt.opening) if is_plain else None
+
     def forward(self, tokens: list[Tokens]) -> Tensor:
+        if self.unpadded:
+            parts = ((run[:, -1], run[:, : -len(self.prompt.closing)]) for run in self.unpadded(tokens))
+            features = torch.cat([torch.cat([last, own.sum(1) / max(1, own.shape[1])], 1) for last, own in parts])
+            return features[:, : self.width]
         ids, positions, visible, spans = (part.to(self.device) for part in self.prompt.pack(tokens))
         dtype = self.model.get_input_embeddings().weight.dtype
         mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
@@ -154,3 +183,8 @@ def load_encoder(settings: EncoderSettings, dtype: torch.dtype = torch.float32) 
     family, pools = model.config.model_type, Path(model.name_or_path, "1_Pooling").is_dir()
     causal = family in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and family not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     return (CausalEncoder if causal and not pools else SentenceEncoder)(tokenizer, model, settings).eval()
+
+
+def frozen_encoder(settings: EncoderSettings, device: torch.device) -> Encoder:
+    """The pretrained model, ready for inference."""
+    return load_encoder(settings, loading_dtype(device)).for_inference(device, int8=settings.int8)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from raysys.config import Settings
-from raysys.hardware import training_dtype
-from raysys.model.adapters import cast_parameters, load_adapters
+from raysys.hardware import loading_dtype
+from raysys.model.adapters import load_adapters
 from raysys.model.encoder import Encoder, SentenceEncoder, load_encoder
 from raysys.model.head import Head
 from raysys.store.locations import Location
@@ -56,23 +56,14 @@ class Encoded(NamedTuple):
 class TrainedNetwork:
     """A saved network, with its adapters merged."""
 
-    def __init__(
-        self, path: Location, settings: Settings, device: torch.device, dtype: torch.dtype | None = None
-    ) -> None:
-        """Without a `dtype`, the encoder runs in the fastest way that serving can use."""
-        # Merging adapters in float32 spares a rounding, but a large model has no room for that copy.
-        self.encoder = load_encoder(
-            settings.encoder, (dtype or training_dtype("auto", device)) if device.type == "cuda" else torch.float32
-        )
+    def __init__(self, path: Location, settings: Settings, device: torch.device) -> None:
+        self.encoder = load_encoder(settings.encoder, loading_dtype(device))
         self.head = Head(self.encoder.width, settings.vocabulary.width, settings.head).eval()
         weights = load_tensors(path)
         self.head.load_state_dict(under("head.", weights))
         if settings.encoder.lora.rank:
             load_adapters(self.encoder.model, settings.encoder.lora, under("encoder.model.", weights))
-        if dtype is None:
-            self.encoder = self.encoder.for_inference(device)
-        else:
-            cast_parameters(self.encoder.eval().to(device), dtype)
+        self.encoder.for_inference(device, int8=settings.encoder.int8)
         self.head.to(device)
 
     @torch.no_grad()

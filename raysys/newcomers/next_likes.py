@@ -37,23 +37,28 @@ class NextLikes(nn.Module):
         self.wanted = nn.Parameter(0.05 * torch.randn(items, WIDTH))
         self.bias = nn.Parameter(torch.zeros(items))
 
-    def state(self, shown: Tensor, attributes: sparse.csr_array, lateness: Tensor | float = 0.0) -> Tensor:
+    def state(
+        self, shown: Tensor, attributes: sparse.csr_array, lateness: Tensor | float = 0.0, weights: Tensor | None = None
+    ) -> Tensor:
         """[users, WIDTH] from item rows [users, SHOWN], newest first and padded with -1.
 
         `lateness` [users, 1] tells a seasoned user's moment from a newcomer's, for which it is 0.
+        `weights` [users, SHOWN] make some likes count for more than others.
         """
         known = shown >= 0
         count = known.sum(1)
         likes = dropout(embedding(shown.clamp(min=0), self.liked), DROPOUT, self.training) * self.recency
-        history = (likes * known[..., None]).sum(1) / count.clamp(min=1).sqrt()[:, None]
+        history = (likes * (known if weights is None else weights)[..., None]).sum(1) / count.clamp(min=1).sqrt()[
+            :, None
+        ]
         terms, starts = (torch.tensor(it, dtype=torch.long) for it in (attributes.indices, attributes.indptr[:-1]))
         person = embedding_bag(terms, self.attributes, starts, mode="sum") + embedding(count, self.count)
         person = person + lateness * self.lateness
         return dropout(history + person + self.mix(torch.cat([history, person], 1)), DROPOUT, self.training)
 
-    def forward(self, shown: Tensor, attributes: sparse.csr_array) -> Tensor:
+    def forward(self, shown: Tensor, attributes: sparse.csr_array, weights: Tensor | None = None) -> Tensor:
         """Log-probabilities [users, items]."""
-        return torch.addmm(self.bias, self.state(shown, attributes), self.wanted.T).log_softmax(1)
+        return torch.addmm(self.bias, self.state(shown, attributes, 0.0, weights), self.wanted.T).log_softmax(1)
 
     def log_probabilities(self, state: Tensor, items: Tensor, proposal: Tensor) -> Tensor:
         """Of `items` [users, n]. In a large catalogue the normaliser is estimated from draws from `proposal`."""

@@ -130,15 +130,17 @@ class NewcomerRanker:
         cold = self.catalogue.cold
         warm_likes = [[row for row in recent if not cold[row]][:SHOWN] for recent in arrivals.recent]
         shown = torch.tensor([likes + [-1] * (SHOWN - len(likes)) for likes in warm_likes])
-        following = self.fitted.next_likes(shown, self.fitted.attributes.matrix(profiles))
+        weights = torch.from_numpy(arrivals.users.history.toarray())
+        strengths = weights.gather(1, shown.clamp(min=0)) * (shown >= 0)
+        strengths *= (shown >= 0).sum(1, keepdim=True) / strengths.sum(1, keepdim=True).clamp(min=1e-9)
+        following = self.fitted.next_likes(shown, self.fitted.attributes.matrix(profiles), strengths)
         following = pad(following, (0, len(cold) - following.shape[1])).masked_fill_(self.cold, 0)
 
         starts = torch.tensor(np.cumsum([0, *map(len, arrivals.recent)])[:-1])
         likes = torch.tensor([row for recent in arrivals.recent for row in recent], dtype=torch.long)
-        history, profile = (
-            normalize(embedding_bag(likes, self.meaning, starts)),
-            self.fitted.meaning_of(profiles, self.encode),
-        )
+        owners = np.repeat(np.arange(count), list(map(len, arrivals.recent)))
+        pooled = embedding_bag(likes, self.meaning, starts, mode="sum", per_sample_weights=weights[owners, likes])
+        history, profile = normalize(pooled), self.fitted.meaning_of(profiles, self.encode)
         by_words = self._word_scores([*profiles, *map(self.query, profiles, arrivals.recent)])
         has_likes = torch.tensor([bool(recent) for recent in arrivals.recent])[:, None]
         retrieved = {

@@ -1,44 +1,70 @@
 """A cross-encoder that reads a newcomer's profile and likes together with each of their best candidates."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raysys.config import RerankSettings
-from raysys.hardware import default_device, training_dtype
-from raysys.model.adapters import cast_parameters, load_adapters
+from raysys.config import RerankSettings, Settings
+from raysys.hardware import default_device, loading_dtype
+from raysys.model.adapters import load_adapters
+from raysys.model.encoder import BATCH_TOKENS, by_length
 from raysys.model.hub import load_pretrained
+from raysys.model.unpadded import SAMPLES, Bert
 from raysys.ranking.listing import Listing
 from raysys.store.locations import Location
 from raysys.store.rows import load_tensors, under
 
-PAIRS_AT_ONCE = 64
-
 
 class CrossEncoder(nn.Module):
+    unpadded: Bert | None = None
+
     def __init__(self, settings: RerankSettings, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
         self.max_tokens = settings.max_tokens
         self.model: Any
         self.tokenizer, self.model = load_pretrained(settings.model, settings.revision, dtype, classifier=True)
 
+    def for_inference(self, device: torch.device, *, int8: bool) -> None:
+        self.eval().to(device)
+        if device.type == "cpu" and self.model.config.model_type == "bert":
+            self.unpadded = Bert(self.model.bert)
+            if int8:
+                self.unpadded.quantise(self._tokenize(list(pairwise(SAMPLES)))["input_ids"])
+
+    def _tokenize(self, pairs: list[tuple[str, str]], *, padding: bool = False) -> Any:
+        queries, texts = ([text[:2000] for text in side] for side in zip(*pairs, strict=True))
+        options = {"truncation": True, "max_length": self.max_tokens, "split_special_tokens": True}
+        return self.tokenizer(queries, texts, padding=padding, **options)
+
     def forward(self, pairs: list[tuple[str, str]], most: int = 0) -> Tensor:
         """Relevance logits [pairs] of (query, item text) pairs."""
-        queries, texts = ([text[:2000] for text in side] for side in zip(*pairs, strict=True))
-        tokens = self.tokenizer(
-            queries, texts, padding=True, truncation=True, max_length=self.max_tokens, split_special_tokens=True
+        tokens, device = self._tokenize(pairs, padding=True), next(self.parameters()).device
+        return _relevance(
+            self.model(**{name: torch.tensor(rows, device=device) for name, rows in tokens.items()}).logits
         )
-        device = next(self.parameters()).device
-        logits = self.model(**{name: torch.tensor(rows, device=device) for name, rows in tokens.items()}).logits.float()
-        return logits[:, 0] if logits.shape[1] == 1 else logits[:, -1] - logits[:, 0]
 
     @torch.no_grad()
     def score(self, query: str, texts: list[str]) -> np.ndarray:
         """One user's pairs are batched only with each other, so the result does not depend on other users."""
-        batches = (texts[start : start + PAIRS_AT_ONCE] for start in range(0, len(texts), PAIRS_AT_ONCE))
-        return np.concatenate([np.zeros(0), *(self([(query, text) for text in it]).cpu().numpy() for it in batches)])
+        scores, pairs = np.zeros(len(texts)), [(query, text) for text in texts]
+        tokens = self._tokenize(pairs) if pairs else {"input_ids": []}
+        for batch in by_length(tokens["input_ids"], BATCH_TOKENS[next(self.parameters()).device.type]):
+            if self.unpadded:
+                sides = (
+                    [tokens[name][it] for it in batch] for name in ("input_ids", "token_type_ids") if name in tokens
+                )
+                firsts = torch.cat([run[:, :1] for run in self.unpadded(*sides)])
+                scores[batch] = _relevance(self.model.classifier(self.model.bert.pooler(firsts))).numpy()
+            else:
+                scores[batch] = self([pairs[it] for it in batch]).cpu().numpy()
+        return scores
+
+
+def _relevance(logits: Tensor) -> Tensor:
+    return logits[:, 0].float() if logits.shape[1] == 1 else (logits[:, -1] - logits[:, 0]).float()
 
 
 class Calibration(NamedTuple):
@@ -59,13 +85,13 @@ class Calibration(NamedTuple):
 
 
 class Reranker:
-    def __init__(self, settings: RerankSettings, path: Location | None, device: torch.device | None = None) -> None:
+    def __init__(self, settings: Settings, path: Location | None, device: torch.device | None = None) -> None:
         """`path` has the adapters and calibration. Without it, this is the pretrained model as it is."""
         tensors, device = load_tensors(path) if path else {}, device or default_device()
-        self.cross_encoder = CrossEncoder(settings)
+        self.cross_encoder = CrossEncoder(settings.rerank, loading_dtype(device))
         if adapters := under("model.", tensors):
-            load_adapters(self.cross_encoder.model, settings.lora, adapters)
-        cast_parameters(self.cross_encoder.eval().to(device), training_dtype("auto", device))
+            load_adapters(self.cross_encoder.model, settings.rerank.lora, adapters)
+        self.cross_encoder.for_inference(device, int8=settings.encoder.int8)
         self.calibration = Calibration()
         if "calibration" in tensors:
             slope, intercept, weight, pool = tensors["calibration"].tolist()

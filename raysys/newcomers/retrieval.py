@@ -44,7 +44,7 @@ def nearest(queries: Tensor, vectors: Tensor, allowed: Tensor, depth: int) -> Ra
     for query, bitmap, *outputs in zip(queries.numpy(), bitmaps, scores.numpy(), rows.numpy(), strict=True):
         own, all_items, *into = map(faiss.swig_ptr, (query, table, *outputs))
         only = faiss.IDSelectorBitmap(bitmap)  # type: ignore[call-arg]
-        faiss.knn_inner_product(own, all_items, table.shape[1], 1, len(table), depth, *into, only)  # type: ignore[attr-defined]
+        faiss.knn_inner_product(own, all_items, table.shape[1], 1, len(table), depth, *into, only)  # type: ignore[call-arg]
     return Ranked(rows.clamp(min=0), scores.masked_fill((rows < 0) | ~queries.any(1, keepdim=True), -torch.inf))
 
 

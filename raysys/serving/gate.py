@@ -1,5 +1,6 @@
 """What every request passes before its route: keys, the size of its body, and the load on this router."""
 
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -17,7 +18,9 @@ from raysys.serving.schemas import MAX_BODY_BYTES
 
 MAX_REQUESTS = 128  # under way on one router
 MAX_ROWS = 1024  # items or users in those requests
-WRITES = ("/v1/items", "/v1/items/remove", "/v1/events", "/v1/users/remove", "/v1/model")
+# Whatever is not named here needs a key, and unless it is a GET, a write key.
+OPEN = re.compile(r"/(healthz|readyz|docs|openapi\.json|console\.(js|css)|static-offline-docs/[\w.-]+)?")
+READS = re.compile(r"/v1/(audience|embed|recommend|items/search|users/likes)")
 
 
 def reply(scope: Scope, model: str, status: int = 200, **content: object) -> Response:
@@ -72,8 +75,9 @@ class Gate:
             await send(message)
 
         try:
-            self._admit(scope, Headers(scope=scope))
-            with self.requests.of(scope["path"].startswith("/v1/")):
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            self._admit(path, scope["method"], Headers(scope=scope))
+            with self.requests.of(path.startswith("/v1/")):
                 await self.app(scope, counted, watched)
         except HTTPException as error:
             await refusal(scope, self.pipeline, error.status_code, error.detail)(scope, receive, watched)
@@ -85,19 +89,18 @@ class Gate:
             if status >= 400:
                 metrics.errors.labels(status).inc()
 
-    def _admit(self, scope: Scope, headers: Headers) -> None:
-        path = scope["path"].rstrip("/")
+    def _admit(self, path: str, method: str, headers: Headers) -> None:
         if not self.keys.required:
             # Or a web page could reach this port through a name of its own that resolves to loopback.
             host = headers.get("host", "localhost")
             if not is_loopback(host) and not is_loopback(host.rpartition(":")[0]):
                 raise HTTPException(403, "without API keys the service answers only as localhost or 127.0.0.1")
-        elif path.startswith("/v1/") or path == "/metrics":
+        elif not OPEN.fullmatch(path):
             key = headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2].strip()
             reads, writes = self.keys.rights(key)
             if not reads:
                 raise HTTPException(401, "send an API key as Authorization: Bearer KEY")
-            if path in WRITES and scope["method"] != "GET" and not writes:
+            if method != "GET" and not READS.fullmatch(path) and not writes:
                 raise HTTPException(403, "this needs a write key")
         _check_size(int(headers.get("content-length", 0)))
 

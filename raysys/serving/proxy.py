@@ -1,6 +1,7 @@
 """Middleware for Serve's own HTTP proxy, which would answer 500 for a request that was on a router when it died."""
 
 import json
+from collections.abc import Iterator
 
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,16 +18,17 @@ class Redispatch:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
+        if scope["type"] != "http" or "/v1/" not in scope["path"]:
             return await self.app(scope, receive, send)
         received: list[Message] = []
         size = 0
-        for _ in range(1 if scope["path"] in NOT_REPEATED else ATTEMPTS):
-            replay, reply = iter(list(received)), []
+        for _ in range(1 if scope["path"].endswith(NOT_REPEATED) else ATTEMPTS):
+            replay = iter(list(received))
+            reply: list[Message] = []
 
-            async def recorded(replay: object = replay) -> Message:
+            async def recorded(replay: Iterator[Message] = replay) -> Message:
                 nonlocal size
-                if message := next(replay, None):  # type: ignore[call-overload]
+                if message := next(replay, None):
                     return message
                 message = await receive()
                 size += len(message.get("body", b""))

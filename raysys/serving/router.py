@@ -21,7 +21,7 @@ from raysys.live.state import ModelRef, State, read_state
 from raysys.ranking.filters import parse_where
 from raysys.ranking.listing import Listing, Visitor
 from raysys.search.merge import Audiences, merge
-from raysys.serving.calls import Part, Store
+from raysys.serving.calls import DATABASE_SECONDS, Part, Store
 from raysys.serving.metrics import Metrics
 from raysys.serving.pins import open_served
 from raysys.serving.schemas import MAX_BATCH, RecommendRequest
@@ -53,8 +53,6 @@ class Query(NamedTuple):
 
 
 class Pipeline:
-    state: State  # the latest that this router has read
-
     def __init__(
         self, database: str, parts: dict[str, DeploymentHandle], shards: Sequence[DeploymentHandle], batches: int
     ) -> None:
@@ -67,6 +65,8 @@ class Pipeline:
         self.encoder, self.ranker, self.parts = named["encoder"], named["ranker"], [*named.values(), *self.shards]
         self.reranker = named.get("reranker", self.ranker)
         self._trained: dict[str, Trained] = {}
+        self.state = State("", -1, 0, None, None, None)  # the latest that this router has read
+        self._refreshing, self._refreshes, self._finished = asyncio.Lock(), 0, 0
 
         # No request waits for company: those that arrive while a batch runs make up the next one.
         @serve.batch(
@@ -80,11 +80,23 @@ class Pipeline:
 
         self.audiences: Any = audiences  # called with one query; its audiences may be longer than it asked for
 
+    async def read_state(self, patience: float = DATABASE_SECONDS) -> State:
+        state = await self.store.read(read_state, patience=patience)
+        self.state = max(self.state, state, key=lambda it: it.version)
+        return self.state
+
     async def refresh(self) -> State:
-        """While the database is away nothing can change, and every acknowledged write has reached the replicas."""
-        with suppress(UnavailableError):
-            self.state = state = await self.store.read(read_state, patience=0)
-            return state
+        """Callers share a read that began after they came.
+
+        While the database is away nothing can change, and every acknowledged write has reached the replicas.
+        """
+        came = self._refreshes
+        async with self._refreshing:
+            if self._finished <= came:  # a cancelled read does not count
+                self._refreshes += 1
+                with suppress(UnavailableError):
+                    await self.read_state(patience=0)
+                self._finished = self._refreshes
         return self.state
 
     async def view(self) -> View:
@@ -99,7 +111,7 @@ class Pipeline:
         return found
 
     async def check_ready(self) -> None:
-        self.state = await self.store.read(read_state, patience=0)
+        await self.read_state(patience=0)
         probes = await asyncio.gather(*(asyncio.shield(part.alive()) for part in self.parts))
         if missing := [part.name for part, alive in zip(self.parts, probes, strict=True) if not alive]:
             raise UnavailableError(f"{', '.join(missing)} has no replica that answers")

@@ -34,7 +34,7 @@ class Upkeep:
         self._task = asyncio.create_task(self._run())
         while True:
             with suppress(UnavailableError):
-                self.pipeline.state = state = await self.store.read(states.read_state)
+                state = await self.pipeline.read_state()
                 if state.active and not (state.incoming and state.incoming.name == configured):
                     await self.pipeline.trained(View(state.active, state))
                     return
@@ -44,7 +44,7 @@ class Upkeep:
 
     async def swap(self, place: str | None) -> State:
         """Serve the model at `place`, or with None the previous one. Nothing changes unless every replica loads it."""
-        state = await self.store.read(states.read_state)
+        state = await self.pipeline.read_state()
         if place is not None:
             model = reference(await asyncio.to_thread(open_model, place))
         elif state.previous:
@@ -89,7 +89,7 @@ class Upkeep:
 
     async def _round(self) -> None:
         await self.store.write(items.remove_expired, EXPIRED_AT_ONCE)
-        state = await self.store.read(states.read_state)
+        state = await self.pipeline.read_state()
         if not state.incoming:
             if state.active:
                 await self._catch_up(state.active)
@@ -98,7 +98,7 @@ class Upkeep:
         try:
             if not await self._catch_up(model):
                 return
-            await self._prepare(View(model, await self.store.read(states.read_state)))
+            await self._prepare(View(model, await self.pipeline.read_state()))
         except InputError:
             accepted = False
         if spare := await self.store.write(lambda database: states.conclude(database, model, accepted=accepted)):
@@ -108,7 +108,7 @@ class Upkeep:
     async def _catch_up(self, model: ModelRef) -> bool:
         """Place whatever is out of date for the model. False if another router is at it."""
         while True:
-            state, since = await self.store.read(states.read_state), self._placed_up_to.get(model.name, 0)
+            state, since = await self.pipeline.read_state(), self._placed_up_to.get(model.name, 0)
             found = await self.store.read(items.out_of_date, model.name, since, ITEMS_AT_ONCE)
             if found:
                 if model not in state.serving or not await self.store.write(states.lease, self.pipeline.id):

@@ -16,7 +16,7 @@ from raysys.data.pairs import damp
 from raysys.errors import InputError, UnavailableError
 from raysys.live import events, items
 from raysys.live.items import Found, Item, Placement
-from raysys.live.state import read_state
+from raysys.live.state import ModelRef
 from raysys.serving import schemas
 from raysys.serving.calls import Part
 from raysys.serving.router import Pipeline, Trained
@@ -31,9 +31,10 @@ class Writer:
         self.pipeline, self.store = pipeline, pipeline.store
 
     async def put_items(self, posted: Sequence[schemas.LiveItem]) -> View:
-        ids, rows = list({item.id for item in posted}), {}
+        ids = list({item.id for item in posted})
+        rows: dict[tuple[ModelRef, str | None], bytes] = {}
         for _ in range(CONFLICTS):
-            state = await self.store.read(read_state)
+            state = await self.pipeline.read_state()
             views = [View(model, state) for model in state.serving]
             stored = [await self.store.read(items.by_id, view.model.name, ids) for view in views]
             before = {item: Item(item) for item in ids} | {item.id: item for item, _ in stored[0]}
@@ -123,7 +124,7 @@ class Writer:
 
     async def _spread(self, parts: Sequence[Part]) -> View:
         """A replica that misses this is told by the next view. This keeps it right even if the database then dies."""
-        self.pipeline.state = state = await self.store.read(read_state)
+        state = await self.pipeline.read_state()
         view = View(state.serving[0], state)
         with suppress(TimeoutError):
             await asyncio.gather(*(part.everywhere("prepare", view, seconds=SPREAD_SECONDS) for part in parts))

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from raysys.errors import InputError
-from raysys.store.locations import Location, drafted, fetched
+from raysys.store.locations import Location, drafted, fetched, file_sizes
 
 Tensors = dict[str, Tensor]
 
@@ -19,7 +19,7 @@ def part_path(folder: Location, rows: range, suffix: str) -> Location:
 
 
 def parts_of(folder: Location, suffix: str) -> list[tuple[range, Location]]:
-    paths = sorted(folder.glob(f"rows-*{suffix}"), key=str)
+    paths = [folder / name for name in file_sizes(folder) if name.startswith("rows-") and name.endswith(suffix)]
     return [(range(*map(int, path.stem.split("-")[1:])), path) for path in paths]
 
 

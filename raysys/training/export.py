@@ -37,7 +37,7 @@ class Exported(NamedTuple):
     users: Segment
     catalogue: Catalogue
     fold_in: FoldIn
-    index: dict[str, float]  # what was measured of an approximate index
+    measured: dict[str, float]  # of an approximate index
     user_bytes: int  # beside the vocabulary's
 
 
@@ -48,7 +48,7 @@ def export(context: Context, pairs: Pairs, checkpoint: Location, folder: Locatio
     likes = pairs.likes(Split.TRAIN).matrix(len(texts))
     counts = context.item_counts(likes)
 
-    network = TrainedNetwork(checkpoint / files.ENCODER, settings, context.device, context.dtype)
+    network = TrainedNetwork(checkpoint / files.ENCODER, settings, context.device)
     if settings.encoder.lora.rank:
         features = context.features(checkpoint / "features.safetensors", lambda: network.encoder)
     else:

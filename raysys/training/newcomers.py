@@ -13,7 +13,7 @@ from torch import Tensor
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
 from raysys.data.profiles import stream_profiles
-from raysys.model.encoder import load_encoder
+from raysys.model.encoder import frozen_encoder
 from raysys.model.head import spread_of
 from raysys.newcomers.attributes import Attributes, common_attributes, count_attributes, words
 from raysys.newcomers.next_likes import BY_ITEM, fit_next_likes
@@ -54,7 +54,7 @@ def own_profiles(context: Context, pairs: Pairs) -> list[str]:
 def fit_newcomers(context: Context, ranker: Ranker, pairs: Pairs, profiles: list[str]) -> NewcomerRanker:
     """Everything but the blend."""
     settings, group, catalogue = context.plan.settings, context.group, ranker.catalogue
-    encoder = load_encoder(settings.profile_encoder, context.dtype).to(context.device)
+    encoder = frozen_encoder(settings.profile_encoder, context.device)
     previous, path = context.previous, context.plan.work / "meaning.safetensors"
     if settings.profile_encoder.model == settings.encoder.model and not (previous and settings.encoder.lora.rank):
         features = starting_features(context)

@@ -32,7 +32,7 @@ def fit_reranker(context: Context, replays: Replays, pairs: Pairs, path: Locatio
     if group.rank == 0:
         save_tensors(tensors, path)
     group.barrier()
-    cross_encoder = Reranker(settings, path, context.device).cross_encoder
+    cross_encoder = Reranker(context.plan.settings, path, context.device).cross_encoder
 
     depth, count = max(settings.pools), len(group.share(settings.users))
     advance = context.reporter.stage("Calibrating the reranker")

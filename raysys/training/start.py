@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raysys.backbone.matrices import Embeddings
 from raysys.model.adapters import add_adapters
-from raysys.model.encoder import Encoder, load_encoder
+from raysys.model.encoder import Encoder, frozen_encoder, load_encoder
 from raysys.model.head import Head
 from raysys.model.network import Network, TrainedNetwork
 from raysys.model.sampled import SampledVocabulary
@@ -30,8 +30,8 @@ def starting_features(context: Context) -> Tensor:
 
     def encoder() -> Encoder:
         if previous:
-            return TrainedNetwork(previous.saved.files / ENCODER, settings, context.device, context.dtype).encoder
-        return load_encoder(settings.encoder, context.dtype).to(context.device)
+            return TrainedNetwork(previous.saved.files / ENCODER, settings, context.device).encoder
+        return frozen_encoder(settings.encoder, context.device)
 
     path = context.plan.work / "features.safetensors"
     return context.features(path, encoder, previous.item_features if previous else dict)

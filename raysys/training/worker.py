@@ -86,7 +86,7 @@ def _fit(context: Context, fit: Fit, last: int, *, validate: bool) -> tuple[Expo
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     use = WorkerUse(users=len(context.rows), user_state_bytes=state + exported.user_bytes, peak_memory_bytes=peak)
-    indexes = [it for it in group.everyone(exported.index) if it]
+    indexes = [it for it in group.everyone(exported.measured) if it]
     outcome = Outcome(epochs=epochs, best_epoch=best_epoch(epochs), workers=group.everyone(use), indexes=indexes)
     return exported, sample, outcome
 

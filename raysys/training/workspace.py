@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from raysys.errors import InputError
-from raysys.store.locations import Location, remove, write_whole
+from raysys.store.locations import Location, file_sizes, remove, write_whole
 
 IDENTITY = "run.json"
 LOCK = "lock"
@@ -28,9 +28,8 @@ def work_folder(out: Location, resume: bool) -> Iterator[Location]:
     try:
         # Object stores have no locks.
         with FileLock(work / LOCK, timeout=0) if isinstance(work, Path) else nullcontext():
-            for path in list(work.iterdir()):
-                if path.name != LOCK and (not resume or path.name == PAIRS):
-                    remove(path)
+            for name in {PAIRS} if resume else {name.partition("/")[0] for name in file_sizes(work)} - {LOCK}:
+                remove(work / name)
             try:
                 yield work
                 (work / IDENTITY).unlink()

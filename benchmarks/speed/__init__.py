@@ -1,0 +1,1 @@
+"""Each part beside what an engineer would build instead: `make bench`."""
