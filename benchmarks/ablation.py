@@ -46,7 +46,12 @@ def main(model: Path, data: Path, without: list[str] = list(SIGNALS)) -> None:  
     print("| Without | Cold | Warm | All |\n|---|---|---|---|")
     for names in ["nothing", *without]:
         kept = torch.tensor([name not in names.split("+") for name in SIGNALS])[:, None, None]
-        blend = fit_blend([slate._replace(signals=slate.signals * kept) for slate in examples], PRIOR, seed=0)
+        blend = fit_blend(
+            [slate._replace(signals=slate.signals * kept) for slate in examples],
+            PRIOR,
+            0,
+            loaded.settings.ranking.steps,
+        )
         trial = Ranker(catalogue, blend, ranker.fold_in)
         scores = torch.cat([trial.scores(users.take(batch)) for batch in trial.batches(users)])
         cells = []

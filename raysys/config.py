@@ -204,6 +204,7 @@ class ColdSettings(Section):
 
 class RankingSettings(Section):
     blend: bool = Field(True, description="Blend several signals; false ranks by the backbone alone.")
+    steps: int = Field(600, ge=1, description="Optimiser steps that fit each blend.")
     spread: float = Field(
         0.0, ge=0, le=10, description="Trades accuracy for exposure: this times log likes is taken off."
     )

@@ -1,6 +1,6 @@
 """Collectives between the workers that each own a range of user rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -71,6 +71,10 @@ class Group:
     def first(self, value: T) -> T:
         """The first worker's value, for decisions that all must share."""
         return self.everyone(value)[0]
+
+    def once(self, compute: Callable[[], T]) -> T:
+        """What the first worker computes for all."""
+        return self.first(compute() if self.rank == 0 else None)  # type: ignore[return-value]
 
     def barrier(self) -> None:
         if self.size > 1:

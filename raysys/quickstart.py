@@ -16,7 +16,9 @@ NEW_ITEM = "Waterproof two-person shelter for mountain treks"
 def run_demo(encoder: str | None) -> pd.DataFrame:
     console = messages()
     console.print("Training on a generated shop. No user or item is real; a user's id names their planted taste.")
-    settings = {"train.epochs": 2} | ({"encoder.model": encoder} if encoder else {})
+    settings = {"train.epochs": 2, "ranking.steps": 100, "data.refit": False} | (
+        {"encoder.model": encoder} if encoder else {}
+    )
     with tempfile.TemporaryDirectory(prefix="raysys-demo-") as folder, ray_session():
         model = train(*generate(), Path(folder, "model"), config="fast", settings=settings)
         console.print("Starting Ray Serve with 2 user shards")

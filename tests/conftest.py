@@ -1,7 +1,9 @@
+import os
 import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
@@ -10,6 +12,10 @@ from benchmarks import services
 from raysys.data.generated import generate
 from raysys.runtime import ray_session
 from tests.tiny import FAMILIES, save_tiny_model
+
+# Test files run side by side, and an idle OpenMP thread would spin on a core that another needs.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -37,6 +43,7 @@ def small(tiny):
         "vocabulary.width": 24,
         "backbone.width": 16,
         "head.hidden": 64,
+        "ranking.steps": 100,
         "train.epochs": 3,
         "train.batch_size": 32,
         "train.precision": "float32",

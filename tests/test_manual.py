@@ -20,6 +20,7 @@ from raysys.config import load_settings
 from raysys.data.generated import generate
 from tests.processes import ROOT
 
+ONE_WORKER = {"train.workers": 1}
 LOG, ITEMS = generate(users=120, items=80)
 
 
@@ -41,7 +42,9 @@ def here(local_ray, small, tmp_path, monkeypatch):
     """A working folder, in which training defaults to the tiny encoder."""
     monkeypatch.chdir(tmp_path)
     tiny = load_settings(None, {key: value for key, value in small.items() if key != "data.text_columns"})
-    monkeypatch.setattr(api, "load_settings", lambda config, values: load_settings(config or tiny, values))
+    monkeypatch.setattr(
+        api, "load_settings", lambda config, values: load_settings(config or tiny, (values or {}) | ONE_WORKER)
+    )
     return tmp_path
 
 
@@ -109,29 +112,57 @@ def test_the_readme(here):
     assert (here / "report" / "report.html").exists() and serve == ["serve", "--model", "model"]
 
 
-def test_a_shops_day(here, shop):
-    """From existing-recommender.md's model through reports and batch lists to the service, its export and a swap."""
+IMPLICIT = """
+import sys, implicit, pandas as pd, scipy.sparse
+log = pd.read_parquet(sys.argv[1] + "/fitted.parquet")
+(user, users), (item, items) = pd.factorize(log.user_id), pd.factorize(log.item_id)
+model = implicit.als.AlternatingLeastSquares(factors=12, regularization=5, alpha=5, random_state=0, num_threads=1)
+model.fit(scipy.sparse.csr_matrix(([1.0] * len(log), (user, item))), show_progress=False)
+pd.DataFrame({"user_id": users, "embedding": list(model.user_factors)}).to_parquet(sys.argv[1] + "/users.parquet")
+pd.DataFrame({"item_id": items, "embedding": list(model.item_factors)}).to_parquet(sys.argv[1] + "/factors.parquet")
+"""
+
+
+def test_new_items_come_back_in_the_space_of_implicits_factors(here, shop, tmp_path):
+    interactions, items = shop
+    interactions.query("split == 'train' and user_id != 'pets-fan-6'").to_parquet("fitted.parquet")
+    subprocess.run([sys.executable, "-c", IMPLICIT, tmp_path], check=True, capture_output=True)
+    users, warm = map(pd.read_parquet, ("users.parquet", "factors.parquet"))
+    factors = np.stack(warm["embedding"])
+    interactions.to_parquet("log.parquet")
+    items[["item_id", "title"]].to_parquet("items.parquet")
+    items[~items["item_id"].isin(warm["item_id"])].to_parquet("new_items.parquet")
+    als = SimpleNamespace(user_factors=np.stack(users["embedding"]), item_factors=factors)
+    names = {"als": als, "user_ids": users["user_id"], "item_ids": warm["item_id"]}
+    exec(*blocks("docs/existing-recommender.md", "python"), names)
+    trained, new = names["model"], names["new"]
+
+    kept = trained.catalogue.tensors["embeddings"][trained.catalogue.rows(warm["item_id"].tolist())]
+    np.testing.assert_array_equal(kept, factors)
+
+    embeddings = np.stack(new["embedding"])
+    keenest = users["user_id"][(embeddings @ np.stack(users["embedding"]).T).argmax(1)]
+    assert (keenest.str.split("-").str[0].to_numpy() == new["item_id"].str.split("-").str[0].to_numpy()).mean() > 0.7
+    assert 0.4 < np.linalg.norm(embeddings, axis=1).mean() / np.linalg.norm(factors, axis=1).mean() < 1.5
+    assert trained.recommend(["pets-fan-6"], k=5)["item_id"].str.startswith("pets").mean() >= 0.6
+
+
+def test_a_shops_day(here, shop, model):
+    """From a model through reports and batch lists to the service, its export and a swap."""
     log, items = shop[0], shop[1].assign(region=["EU", "US"] * 120, in_stock=True, price=10)
     log.to_parquet("log.parquet")
     items.to_parquet("items.parquet")
-    items[:3].assign(item_id=list("abc")).to_parquet("new_items.parquet")
-    random, user_ids, item_ids = np.random.default_rng(0), log["user_id"].unique(), items["item_id"]
-    als = SimpleNamespace(user_factors=random.random((len(user_ids), 8)), item_factors=random.random((240, 8)))
-    names = {"als": als, "user_ids": user_ids, "item_ids": item_ids}
-    exec(*blocks("docs/existing-recommender.md", "python"), names)
-    assert np.stack(names["new"]["embedding"]).shape == (3, 8)
-
-    run(commands("docs/training.md", "raysys")[0])
+    added = items[:3].assign(item_id=list("abc"))
+    shutil.copytree(model.folder, "model")
     new = log[:300].assign(user_id="new " + log["user_id"][:300]).drop(columns="split")
     tables = {"users": new, "new": new[["user_id"]], "clicks": new[::2], "first": new[::2], "next": new[1::2]}
-    tables |= {"log": log, "items": items, "new_items": pd.read_parquet("new_items.parquet")}
+    tables |= {"log": log, "items": pd.concat([items, added]), "new_items": added}
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
     for words in commands("docs/api.md", "raysys") + commands("docs/report.md", "raysys"):
         # The README's test covers saved results, which a model with the table's own split has none of.
         if words != ["evaluate", "--model", "model", "--out", "report"]:
             run(words)
-    exec(*blocks("docs/api.md", "python"), {"model": raysys.load("model")})
 
     serve, export = commands("docs/serving.md", "raysys")
     app_options = dict(zip(serve[1:-1:2], serve[2::2], strict=True))
@@ -149,6 +180,7 @@ def test_a_shops_day(here, shop):
         run(commands("docs/training.md", "raysys")[1])
         curl(swap)
         curl(rollback)
+    exec(*blocks("docs/api.md", "python"), {"model": raysys.load("today")})
     assert "ana" in raysys.load("today").audience(["tent"], k=1000)["user_id"].tolist()
 
 

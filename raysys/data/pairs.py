@@ -53,7 +53,10 @@ class Pairs:
         return Pairs(self.ids, self.keys, *(getattr(self, name)[chosen] for name in ("user", *LISTS)))
 
     def first(self, users: int) -> "Pairs":
-        return replace(self, ids=self.ids[:users], keys=self.keys[:users]).where(self.user < users)
+        """Copied, so that the others can be freed."""
+        return replace(
+            self, ids=self.ids[:users].take(range(min(users, len(self.ids)))), keys=self.keys[:users].copy()
+        ).where(self.user < users)
 
     def draws(self, seed: int, part: slice = slice(None)) -> np.ndarray:
         """A number from 0 to 1 for each pair, which depends on nothing but the pair and the seed."""

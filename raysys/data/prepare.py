@@ -78,8 +78,7 @@ def prepare(table: Table, items: ItemTexts, settings: Settings, folder: Location
 
     tasks = ray.data.range(len(files), override_num_blocks=len(files))
     checked = tasks.map_batches(check, batch_size=1).materialize()  # type: ignore[arg-type]
-    highest = checked.max(RATING) if RATING in table.first().frame else None
-    min_rating = lowest_like(highest, settings.data.min_rating)
+    min_rating = lowest_like(checked.max(RATING), settings.data.min_rating)
 
     def write(rows: pa.Table) -> pa.Table:
         return _write_partition(rows.to_pandas(), len(catalogue), min_rating, partitions, folder)

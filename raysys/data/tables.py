@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
@@ -107,6 +108,14 @@ class Table:
         """The opening rows. Reading them also checks the headers."""
         with closing(self.batches(4096)) as batches:
             return next(batches)
+
+    def openings(self) -> list[Batch]:
+        """The opening rows of each of several sources, some of which may be empty."""
+        found: list[Batch] = []
+        for source in self.source if isinstance(self.source, Several) else [self.source]:
+            with closing(replace(self, source=source).batches(4096, may_be_empty=True)) as batches:
+                found += islice(batches, 1)
+        return found or [self.first()]
 
     def frame(self) -> pd.DataFrame:
         return pd.concat([batch.frame for batch in self.batches()], ignore_index=True)

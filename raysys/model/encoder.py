@@ -19,7 +19,7 @@ from raysys.model.hub import load_pretrained
 from raysys.model.prompt import Prompt
 from raysys.model.unpadded import SAMPLES, Bert, Llama, Tokens, Unpadded
 
-BATCH_TOKENS = {"cpu": 1536, "cuda": 32768}
+BATCH_TOKENS = {"cpu": 512, "cuda": 32768}
 CHARACTERS_PER_TOKEN = 32  # a generous bound that spares the tokenizer text which would be cut anyway
 
 

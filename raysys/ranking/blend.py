@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 HIDDEN = 16
 CHUNK = 1 << 15  # pairs whose hidden layer fits in the cache
-STEPS = 600
 USERS_A_STEP = 256
 RATE = 0.04
 PULL = 8.0  # the precision of a Gaussian prior on the weights; it fades as users are added
@@ -58,7 +57,7 @@ class Blend(nn.ModuleList):
             super().__init__(Scorer(signals) for _ in range(slates))
 
 
-def fit_blend(examples: Sequence[Examples], prior: Tensor, seed: int) -> Blend:
+def fit_blend(examples: Sequence[Examples], prior: Tensor, seed: int, steps: int) -> Blend:
     """Maximise each user's mean log-probability of their held-out likes. With few users it stays near `prior`."""
     blend = Blend(len(examples), len(prior))
     scorers: list[Scorer] = list(blend)  # type: ignore[arg-type]
@@ -74,7 +73,7 @@ def fit_blend(examples: Sequence[Examples], prior: Tensor, seed: int) -> Blend:
 
     optimiser = torch.optim.Adam(blend.parameters(), fused=True)
     random = torch.Generator().manual_seed(seed)
-    for step in range(STEPS if len(target) else 0):
+    for step in range(steps if len(target) else 0):
         users = torch.randperm(len(target), generator=random)[:USERS_A_STEP]
         scores = torch.cat(
             [scorer(slate.signals[:, users]) for scorer, slate in zip(scorers, examples, strict=True)], 1
@@ -89,6 +88,6 @@ def fit_blend(examples: Sequence[Examples], prior: Tensor, seed: int) -> Blend:
         )
         optimiser.zero_grad()
         (loss + PULL / 2 * penalty / len(target)).backward()
-        optimiser.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
+        optimiser.param_groups[0]["lr"] = RATE * (1 - step / steps)
         optimiser.step()
     return blend.requires_grad_(False)

@@ -14,7 +14,7 @@ TEXT_NEIGHBOURS = 100
 COLLABORATIVE_NEIGHBOURS = 64
 SEMANTIC_RIDGE = 1.0
 COLLABORATIVE_RIDGE = 3.0
-BLOCK_CELLS = 1 << 23
+BLOCK_CELLS = 1 << 22
 SYSTEMS = 1 << 15  # items whose normal equations are held at once
 LEXICAL_CHARACTERS = 1000
 
@@ -71,24 +71,29 @@ def collaborative_neighbours(likes: sparse.csr_array, counts: Tensor, group: Gro
     `likes` [this worker's users, items]; `counts` [items] is over all workers.
     """
     damping = counts.clamp(min=1).float() ** -0.25
-    scaled = sparse.csr_array(likes * np.maximum(likes.sum(1), 1)[:, None] ** -0.25 * damping.numpy(), dtype=np.float32)
+    activity = np.repeat(np.maximum(likes.sum(1), 1) ** np.float32(-0.25), np.diff(likes.indptr))
+    scaled = sparse.csr_array(
+        (likes.data * activity * damping.numpy()[likes.indices], likes.indices, likes.indptr), likes.shape, np.float32
+    )
     by_item = scaled.T.tocsr()
 
     def gram_rows() -> Iterator[tuple[Tensor, Tensor]]:
         for block in torch.arange(len(counts)).split(max(1, BLOCK_CELLS // len(counts))):
             yield block, group.sum(torch.from_numpy((by_item[block.numpy()] @ scaled).toarray()))
 
-    found = []
+    rows = torch.empty(len(counts), min(COLLABORATIVE_NEIGHBOURS, len(counts) - 1), dtype=torch.long)
+    targets = torch.empty(rows.shape)
     for block, gram in gram_rows():
-        near = _nearest(gram * damping, block, COLLABORATIVE_NEIGHBOURS).rows
-        found.append((near, gram.gather(1, near)))
-    rows, targets = (torch.cat(column) for column in zip(*found, strict=True))
+        rows[block] = _nearest(gram * damping, block, COLLABORATIVE_NEIGHBOURS).rows
+        targets[block] = gram.gather(1, rows[block])
 
     weights = []
     for near, target in zip(rows.split(SYSTEMS), targets.split(SYSTEMS), strict=True):
         systems = torch.empty(*near.shape, near.shape[1])
+        wanted, order = near.ravel().sort()
         for block, gram in gram_rows():
-            item, place = ((near >= block[0]) & (near <= block[-1])).nonzero().T
+            first, last = torch.searchsorted(wanted, torch.stack([block[0], block[-1] + 1])).tolist()
+            item, place = order[first:last] // near.shape[1], order[first:last] % near.shape[1]
             systems[item, place] = gram[(near[item, place] - block[0])[:, None], near[item]]
         weights += [
             _solve(*part, COLLABORATIVE_RIDGE) for part in zip(systems.split(1024), target.split(1024), strict=True)

@@ -57,10 +57,19 @@ class Directory:
         places = np.arange(len(owner)) + (self.offsets[rows] - lengths.cumsum() + lengths)[owner]
         return sparse.csr_array((self.weights[places], (owner, self.items[places])), (len(rows), items))
 
+    def likes(self, items: int) -> sparse.csr_array:
+        """Of all these users [users, items], without their dislikes."""
+        own, starts = slice(self.offsets[0], self.offsets[-1]), self.offsets - self.offsets[0]
+        starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+        likes = sparse.csr_array(
+            (self.weights[own].clip(min=0), self.items[own].copy(), starts), (len(self.keys), items)
+        )
+        likes.eliminate_zeros()
+        likes.sort_indices()
+        return likes
+
     def most_active(self, count: int) -> list[tuple[int, str]]:
         """Numbers of likes, with their users."""
-        likes = np.diff(self.offsets)
-        disliked = np.flatnonzero(self.weights[self.offsets[0] : self.offsets[-1]] < 0) + self.offsets[0]
-        np.subtract.at(likes, self.offsets.searchsorted(disliked, side="right") - 1, 1)
+        likes = np.diff(self.likes(int(self.items.max(initial=0)) + 1).indptr)
         rows = np.argsort(-likes, kind="stable")[:count]
         return list(zip(likes[rows].tolist(), self.ids_of(rows), strict=True))

@@ -75,6 +75,9 @@ def run_on_workers(function: Callable[[], None], workers: Workers, datasets: dic
     except ray.train.TrainingFailedError as error:
         causes = list(getattr(error, "worker_failures", {}).values()) or [error]
         known = [cause for cause in causes if isinstance(cause, RaysysError)]
+        # Another try would run out of memory again.
+        if any("low on memory" in str(getattr(cause, "health_check_failure", "")) for cause in causes):
+            known.append(RaysysError("a training worker ran out of memory; add nodes and train.workers, then --resume"))
         raise (known or [WorkerError(f"a training worker failed: {first_line(causes[0])}")])[0] from error
     except SystemExit as error:
         # Ray Train turns Ctrl-C into a silent exit.

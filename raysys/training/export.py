@@ -11,21 +11,20 @@ from torch import Tensor
 
 from raysys.backbone.foldin import FoldIn, fit_ridge, least_squares, whitener
 from raysys.backbone.matrices import Embeddings
-from raysys.data.interactions import Split
-from raysys.data.pairs import Pairs
 from raysys.errors import InputError
 from raysys.model.network import TrainedNetwork
 from raysys.ranking.catalogue import Catalogue
 from raysys.ranking.neighbours import collaborative_neighbours
 from raysys.ranking.placement import Placer, fit_statistics, fold, lengths, simulate, standardise, user_fold_in
 from raysys.ranking.ranker import liked_embeddings
-from raysys.search.directory import directory_of
+from raysys.search.directory import Directory
 from raysys.search.merge import Audiences, merge
-from raysys.search.shard import INDEX, Segment
+from raysys.search.shard import INDEX, Segment, UserShard
 from raysys.store import folder as files
 from raysys.store.locations import Location, copy
 from raysys.store.rows import Tensors, part_path, read_rows, save_tensors, write_rows
 from raysys.training.context import Context
+from raysys.training.memory import release_memory
 from raysys.training.start import starting_features
 
 BATCH = 256
@@ -41,11 +40,15 @@ class Exported(NamedTuple):
     user_bytes: int  # beside the vocabulary's
 
 
-def export(context: Context, pairs: Pairs, checkpoint: Location, folder: Location) -> Exported:
-    """Write everything but the blend and the manifest. `pairs` are this worker's fitted ones."""
+def export(context: Context, users: Tensors, checkpoint: Location, folder: Location) -> Exported:
+    """Write everything but the blend and the manifest. `users` is the `directory_of` this worker's fitted pairs.
+
+    It is emptied once it is on disk.
+    """
     plan, group = context.plan, context.group
     settings, texts = plan.settings, plan.items.texts
-    likes = pairs.likes(Split.TRAIN).matrix(len(texts))
+    release_memory()
+    likes = Directory(users, slice(0, len(context.rows))).likes(len(texts))
     counts = context.item_counts(likes)
 
     network = TrainedNetwork(checkpoint / files.ENCODER, settings, context.device)
@@ -57,18 +60,24 @@ def export(context: Context, pairs: Pairs, checkpoint: Location, folder: Locatio
         vectors = network.head(features.to(context.device)).cpu()
 
     context.clear(folder)
-    users = read_rows(checkpoint, context.rows, "vectors", "bias") | directory_of(pairs)
-    shard = Segment(context.rows, users | {"embeddings": torch.empty(0)}, 0, context.device)
-    index = _index(context, shard, vectors[torch.from_numpy(context.has_text)], folder / files.USERS)
-    backbone, embedded = _backbone(context, shard, pairs.ids, likes, counts, vectors)
+    users |= read_rows(checkpoint, context.rows, "vectors", "bias")
+    measured = _index(context, users, vectors[torch.from_numpy(context.has_text)], folder / files.USERS)
+    release_memory()
+    backbone, embedded = _backbone(context, users, likes, counts, vectors)
     anchors = (embedded & (counts > 0) & torch.from_numpy(context.has_text)).nonzero()[:, 0]
     if len(anchors) < 2:
         raise InputError("fewer than 2 warm items with text have an embedding; do the ids of --item-embeddings match?")
     statistics = _fit_fold_in(context, backbone, likes, embedded)
     statistics["whiten_users"] = group.first(whitener(group.sum(backbone.users.T @ backbone.users)))
-    shard.embeddings = backbone.users if plan.imported else backbone.users.to(shard.vectors.dtype)
-    backbone = backbone._replace(users=shard.embeddings)
-    write_rows(folder / files.USERS, context.rows, users | {"embeddings": shard.embeddings})
+    release_memory()
+    users["embeddings"] = backbone.users if plan.imported else backbone.users.to(users["vectors"].dtype)
+    backbone = backbone._replace(users=torch.empty(0))
+    write_rows(folder / files.USERS, context.rows, users)
+    size = sum(users[name].nbytes for name in users.keys() - {"vectors", "bias"})
+    users.clear()
+    release_memory()
+    group.barrier()
+    (shard,) = UserShard(folder / files.USERS, context.rows, context.device).segments
 
     advance, folded, log_sums = context.reporter.stage("Finding audiences"), [], []
     for rows, audiences in _audiences(context, shard, vectors, np.arange(len(texts)), with_embeddings=True):
@@ -100,22 +109,20 @@ def export(context: Context, pairs: Pairs, checkpoint: Location, folder: Locatio
         copy(checkpoint / files.ENCODER, folder / files.ENCODER)
         save_tensors(statistics, folder / files.PLACEMENT)
         catalogue.save(folder)
-    size = shard.embeddings.nbytes + sum(users[name].nbytes for name in users.keys() - {"vectors", "bias"})
-    return Exported(shard, catalogue, user_fold_in(statistics), index, size)
+    release_memory()
+    return Exported(shard, catalogue, user_fold_in(statistics), measured, size)
 
 
-def _index(context: Context, shard: Segment, items: Tensor, folder: Location) -> dict[str, float]:
+def _index(context: Context, users: Tensors, items: Tensor, folder: Location) -> dict[str, float]:
     """Give the users of a large model an approximate index."""
     if context.plan.users * items.shape[1] <= APPROXIMATE_FROM:
         return {}
     from raysys.search.approximate import build_index
 
     context.reporter.stage("Indexing users")
-    index, measured = build_index(shard.vectors, shard.bias, items)
+    index, measured = build_index(users["vectors"], users["bias"], items)
     if index:
-        index.save(part_path(folder, shard.rows, INDEX))
-        if context.device.type == "cpu":
-            shard.index = index.search
+        index.save(part_path(folder, context.rows, INDEX))
     return measured
 
 
@@ -131,19 +138,19 @@ def _audiences(
 
 
 def _backbone(
-    context: Context, shard: Segment, ids: pd.Index, likes: sparse.csr_array, counts: Tensor, vectors: Tensor
+    context: Context, users: Tensors, likes: sparse.csr_array, counts: Tensor, vectors: Tensor
 ) -> tuple[Embeddings, Tensor]:
     """The embeddings, and which items have one."""
-    plan = context.plan
+    plan, shard = context.plan, Segment(context.rows, users | {"embeddings": torch.empty(0)}, 0, context.device)
     if plan.imported:
-        backbone = plan.imported.read(ids, pd.Index(plan.items.ids))
+        backbone = plan.imported.read(pd.Index(shard.directory.ids.to_pandas()), pd.Index(plan.items.ids))
         embedded = (counts > 0) & backbone.items.any(1)
-        users = int(context.group.sum(backbone.users.any(1).sum()))
+        found = int(context.group.sum(backbone.users.any(1).sum()))
         context.reporter.say(
-            f"Imported embeddings for {users:,} of {plan.users:,} users "
+            f"Imported embeddings for {found:,} of {plan.users:,} users "
             f"and {int(embedded.sum()):,} of {int((counts > 0).sum()):,} warm items; the others are folded in"
         )
-        if not users:
+        if not found:
             raise InputError(f"{plan.imported.users.origin}: none of its user ids is in the interactions")
         return backbone._replace(items=backbone.items * embedded[:, None]), embedded
     if plan.settings.cold.update == "retrain":

@@ -59,7 +59,8 @@ def run_training(
     started = time.monotonic()
     check_destination(out)
     log = interactions_table(interactions, settings.read)
-    parse(log.first(), settings)
+    for opening in log.openings():
+        parse(opening, settings)
     catalogue = items_table(items, settings.read)
     texts, columns = read_catalogue(catalogue, settings.data.text_columns)
     facts = ItemFacts.of(read_facts(catalogue), texts.ids)

@@ -147,4 +147,4 @@ def fit_newcomers_blend(context: Context, replays: Replays) -> Blend:
     found = [slates for part in group.everyone(found) for slates in part]
     nothing = Examples(torch.zeros(len(SIGNALS), 0, 1), torch.zeros(0, 1), torch.zeros(0, 1))
     examples = [join(list(slate)) for slate in zip(*found, strict=True)] or [nothing] * 2
-    return group.first(fit_blend(examples, PRIOR, seed))
+    return group.once(lambda: fit_blend(examples, PRIOR, seed, context.plan.settings.ranking.steps))

@@ -21,6 +21,7 @@ from raysys.newcomers.ranker import Fitted
 from raysys.ranking.blend import Blend, fit_blend
 from raysys.ranking.examples import PRIOR, join, make_examples
 from raysys.ranking.ranker import Ranker
+from raysys.search.directory import directory_of
 from raysys.search.shard import Segment, Users
 from raysys.store import folder as files
 from raysys.store.folder import Epoch, Outcome, WorkerUse
@@ -30,6 +31,7 @@ from raysys.training.checkpoints import Checkpoints, best_epoch
 from raysys.training.context import Context
 from raysys.training.epochs import batch_size, run_epochs, validation_batches
 from raysys.training.export import Exported, export
+from raysys.training.memory import keep_large_blocks_off_the_heap, release_memory
 from raysys.training.newcomers import Replays, fit_newcomers, fit_newcomers_blend, own_profiles
 from raysys.training.plan import MODEL, OUTCOME, Fit, Plan
 from raysys.training.progress import Reporter
@@ -45,6 +47,7 @@ def worker_context(plan: Plan) -> Context:
         raise InputError(f"a worker's node cannot see {plan.work}; on a cluster, --out is on S3 or a shared mount")
     os.environ["DS_ACCELERATOR"] = plan.device
     torch.set_num_threads(plan.threads)
+    keep_large_blocks_off_the_heap()
     place = ray.train.get_context()
     group = Group(place.get_world_rank(), place.get_world_size())
     device = ray.train.torch.get_device() if plan.device == "cuda" else torch.device("cpu")
@@ -77,12 +80,14 @@ def _report(context: Context, outcome: Outcome) -> None:
 def _fit(context: Context, fit: Fit, last: int, *, validate: bool) -> tuple[Exported, Pairs, Outcome]:
     """Train and export. Also returns the pairs of a fair sample of this worker's users."""
     plan, group = context.plan, context.group
+    release_memory()
     pairs = fit.holdout.apply(Pairs.from_table(read_table(plan.pairs, context.rows)))
     checkpoints = Checkpoints(plan.work / fit.name, context.rows)
     epochs, state = _train(context, fit, pairs, checkpoints, last, validate=validate)
     sample = pairs.first(max(1, len(group.share(REPLAYED_USERS))))
-    pairs = pairs.where(pairs.split == Split.TRAIN)
-    exported = export(context, pairs, checkpoints.path(best_epoch(epochs)), plan.work / MODEL)
+    directory = directory_of(pairs.where(pairs.split == Split.TRAIN))
+    del pairs
+    exported = export(context, directory, checkpoints.path(best_epoch(epochs)), plan.work / MODEL)
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     use = WorkerUse(users=len(context.rows), user_state_bytes=state + exported.user_bytes, peak_memory_bytes=peak)
@@ -156,7 +161,8 @@ def _fit_blend(context: Context, ranker: Ranker, segment: Segment, pairs: Pairs)
     judged = ranker.catalogue.cold & (context.item_counts(held_out.matrix(len(ranker.catalogue))) > 0).numpy()
     _, users, truth = _sample(context, segment, pairs.ids, held_out)
     gathered = context.group.everyone(make_examples(ranker, users, truth, judged, seed))
-    return context.group.first(fit_blend([join(list(slate)) for slate in zip(*gathered, strict=True)], PRIOR, seed))
+    examples = [join(list(slate)) for slate in zip(*gathered, strict=True)]
+    return context.group.once(lambda: fit_blend(examples, PRIOR, seed, context.plan.settings.ranking.steps))
 
 
 def _sample(

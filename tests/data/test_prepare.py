@@ -99,3 +99,9 @@ def test_thinning_bounds_a_popular_items_sample_and_keeps_its_weight(whole, monk
     likes = whole[0].likes[0]
     assert max(len(row["users"]) for row in samples) <= 30 < likes.max()
     assert sum(sum(row["weights"]) for row in samples) == pytest.approx(likes.sum(), rel=0.05)
+
+
+def test_ratings_count_in_whichever_file_has_them(local_ray, tmp_path):
+    INTERACTIONS[:500].to_csv(tmp_path / "a.csv", index=False)
+    INTERACTIONS[500:].assign(rating=lambda rows: rows.index % 5 + 1).to_csv(tmp_path / "b.csv", index=False)
+    assert prepared(tmp_path / "*.csv", tmp_path)[0].min_rating == 4

@@ -54,7 +54,7 @@ def test_numbers_are_the_same_ids_as_their_digits(tmp_path):
         ("t.csv", "\ufeffuser_id,item_id\r\n01,a\r\n02,b\r\n", {}),
         ("t.csv", "User ID;Item-Id\n01;a\n\n;\n02;b", {}),
         ("t.csv", 'Export, March\n\nmovieId,note,userId\na,"two\nlines",01\nb,,02\n', {}),
-        ("t.csv.gz", gzip.compress(b"user_id,item_id\n01,a\n02,b\n"), {}),
+        ("t.csv.gz", gzip.compress(b"user_id,item_id\n01,a\n02,b\n", mtime=0), {}),
         ("t.txt", "user_id\titem_id\n01\ta\n02\tb\n".encode("utf-16"), {"encoding": "utf-16"}),
         ("t.dat", "01::a\n02::b\n", {"headers": {"interactions": ["user_id", "item_id"]}}),
         ("t.csv", "who,user_id,item_id\n01,x,a\n02,y,b\n", {"columns": {"user_id": "who"}}),

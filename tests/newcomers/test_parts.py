@@ -21,7 +21,15 @@ from raysys.training.reranking import calibrate
 def test_a_replay_shows_the_likes_just_before_those_it_asks_for(lengths):
     user = np.repeat(np.arange(len(lengths)), lengths)
     order = np.concatenate([np.arange(length)[::-1] for length in lengths])
-    pairs = Pairs(pd.RangeIndex(len(lengths)), user, 100 * user + order, np.ones(len(user)), 0 * user, 1.0 * order)
+    pairs = Pairs(
+        pd.RangeIndex(len(lengths)),
+        np.arange(len(lengths)),
+        user,
+        100 * user + order,
+        np.ones(len(user)),
+        0 * user,
+        1.0 * order,
+    )
     timeline = Timeline(pairs, np.random.default_rng(0))
     for user, cut, shown, ahead in zip(*timeline.mixed(20), strict=True):
         now = 100 * user + cut

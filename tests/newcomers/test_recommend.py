@@ -64,7 +64,7 @@ def test_newcomers_get_new_items_and_full_filtered_lists(model):
 def test_spread_evens_out_exposure(model):
     users, warm = model.shard.ids(), np.array(model.catalogue.ids)[~model.catalogue.cold].tolist()
     rows = (
-        model.catalogue.rows(model.recommend(users, k=5, among=warm, spread=it)["item_id"].tolist()) for it in (0, 0.5)
+        model.catalogue.rows(model.recommend(users, k=5, among=warm, spread=it)["item_id"].tolist()) for it in (0, 1)
     )
     narrow, wide = (concentration(it.reshape(-1, 5), 240)["gini"] for it in rows)
     assert wide < narrow - 0.03

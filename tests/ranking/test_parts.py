@@ -35,7 +35,7 @@ def test_the_blend_learns_which_signal_counts_and_each_slates_share():
     logits = torch.cat([2 * signals[0, 0], 2 * signals[1, 1] - 1], 1)
     liked = torch.nn.functional.one_hot(torch.multinomial(logits.softmax(1), 1)[:, 0], 60).bool().split(30, 1)
     blend = fit_blend(
-        [Examples(signals[slate], torch.zeros(1500, 30), liked[slate]) for slate in (0, 1)], torch.zeros(2), 0
+        [Examples(signals[slate], torch.zeros(1500, 30), liked[slate]) for slate in (0, 1)], torch.zeros(2), 0, 600
     )
     scores = torch.cat([blend[slate](signals[slate]) for slate in (0, 1)], 1)
     assert (scores.softmax(1) - logits.softmax(1)).abs().sum(1).mean() < 0.15

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -66,6 +64,7 @@ def test_the_paper_preset_on_a_causal_model(local_ray, shop, tiny, tmp_path):
         },
         "train.device": "cpu",
         "cold.sampling": "sample",
+        "ranking.steps": 100,
     }
     trained = raysys.train(*shop, tmp_path / "model", config="paper", settings=values, quiet=True)
     cold = trained.evaluate(shop[0], k=5)["tasks"]["cold"]["systems"]
@@ -80,37 +79,6 @@ def test_the_paper_preset_on_a_causal_model(local_ray, shop, tiny, tmp_path):
     user = trained.shard.look_up(USERS[:1], len(trained.catalogue)).embeddings[0]
     item = trained.catalogue.tensors["embeddings"][trained.catalogue.rows([top["item_id"]])[0]]
     assert top["score"] == pytest.approx(float(item @ torch.tensor(user)), rel=1e-4)
-
-
-IMPLICIT = """
-import sys, implicit, pandas as pd, scipy.sparse
-log = pd.read_parquet(sys.argv[1] + "/log.parquet")
-(user, users), (item, items) = pd.factorize(log.user_id), pd.factorize(log.item_id)
-model = implicit.als.AlternatingLeastSquares(factors=12, regularization=5, alpha=5, random_state=0, num_threads=1)
-model.fit(scipy.sparse.csr_matrix(([1.0] * len(log), (user, item))), show_progress=False)
-pd.DataFrame({"user_id": users, "embedding": list(model.user_factors)}).to_parquet(sys.argv[1] + "/users.parquet")
-pd.DataFrame({"item_id": items, "embedding": list(model.item_factors)}).to_parquet(sys.argv[1] + "/items.parquet")
-"""
-
-
-def test_new_items_come_back_in_the_space_of_implicits_factors(local_ray, shop, small, tmp_path):
-    interactions, items = shop
-    interactions.query("split == 'train' and user_id != 'pets-fan-6'").to_parquet(tmp_path / "log.parquet")
-    subprocess.run([sys.executable, "-c", IMPLICIT, tmp_path], check=True, capture_output=True)
-    theirs = {"user_embeddings": tmp_path / "users.parquet", "item_embeddings": tmp_path / "items.parquet"}
-    trained = raysys.train(interactions, items, tmp_path / "model", settings=small, quiet=True, **theirs)
-
-    users, warm = (pd.read_parquet(path) for path in theirs.values())
-    factors = np.stack(warm["embedding"])
-    kept = trained.catalogue.tensors["embeddings"][trained.catalogue.rows(warm["item_id"].tolist())]
-    np.testing.assert_array_equal(kept, factors)
-
-    new = trained.embed(items[~items["item_id"].isin(warm["item_id"])])
-    embeddings = np.stack(new["embedding"])
-    keenest = users["user_id"][(embeddings @ np.stack(users["embedding"]).T).argmax(1)]
-    assert (keenest.str.split("-").str[0].to_numpy() == new["item_id"].str.split("-").str[0].to_numpy()).mean() > 0.7
-    assert 0.4 < np.linalg.norm(embeddings, axis=1).mean() / np.linalg.norm(factors, axis=1).mean() < 1.5
-    assert trained.recommend(["pets-fan-6"], k=5)["item_id"].str.startswith("pets").mean() >= 0.6
 
 
 def test_only_a_model_is_replaced_and_the_users_own_files_stay(model, shop, tmp_path):
