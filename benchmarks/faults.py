@@ -5,6 +5,7 @@
 The service has 2 shards, 2 replicas of everything, and PostgreSQL. Ray restarts replicas by itself. For the database
 and the whole service, this script stands in for systemd or Kubernetes, and repeats the same command. Clients never
 retry. It exits with 1 if an acknowledged write is lost, a list is wrong, or a read fails that had a second replica.
+The models must be small enough for the exact search, since their scores are compared.
 """
 
 import subprocess

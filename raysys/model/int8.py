@@ -8,6 +8,23 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 ONEDNN = torch.ops.onednn
+OUTLIERS = 32
+MIDDLE = torch.tensor(128.5)  # inputs are stored with 128 added, and the cast rounds down
+
+
+class _Product:
+    def __init__(self, weight: Tensor) -> None:
+        steps = weight.abs().amax(1).clamp(min=1e-12) / 127
+        codes = (weight / steps[:, None]).round_()
+        packed = ONEDNN.qlinear_prepack(codes.to(torch.int8), None)
+        self.weights = packed, steps, torch.zeros(len(steps), dtype=torch.long), -128 * steps * codes.sum(1)
+
+    def __call__(self, inputs: Tensor, base: Tensor) -> Tensor:
+        """`base + inputs @ weight.T`. It overwrites `inputs`."""
+        steps = inputs.abs().amax(1, keepdim=True).div_(127).add_(1e-20)
+        codes = torch.addcmul(MIDDLE, inputs, steps.reciprocal(), out=inputs).to(torch.uint8)
+        sums = ONEDNN.qlinear_pointwise(codes, 1.0, 0, *self.weights, 1.0, 0, torch.float32, "none", [], "")
+        return torch.addcmul(base, sums, steps, out=sums)
 
 
 class Linear:
@@ -20,27 +37,23 @@ class Linear:
         self.observed: list[Tensor] | None = None
 
     def quantise(self, inputs: Tensor) -> None:
-        """Typical `inputs` [n, d] show which channels are outliers. Part of their range moves into the weights."""
+        """Typical `inputs` [n, d] show which channels are outliers, and would leave the others too few steps.
+
+        Part of their range moves into the weights. After an MLP's activation, the worst get a product of their own.
+        """
         centre, spread = inputs.mean(0), inputs.std(0)
         stretch = (spread / spread.median().clamp(min=1e-6)).clamp(min=1).sqrt()
-        self.gain, self.shift = 1 / stretch, -centre / stretch
-        weight = self.weight * stretch
-        steps = weight.abs().amax(1).clamp(min=1e-12) / 127
-        codes = weight.div_(steps[:, None]).round_()
-        self.packed = ONEDNN.qlinear_prepack(codes.to(torch.int8), None)
-        # Inputs are stored with 128 added, which this takes off again.
-        self.arguments = steps, torch.zeros(len(steps), dtype=torch.long), -128 * steps * codes.sum(1)
-        self.level, self.middle = self.bias + self.weight @ centre, torch.tensor(128.5)
+        self.gain, weight = 1 / stretch, self.weight * stretch
+        self.apart = (inputs - centre).abs().amax(0).topk(OUTLIERS * (len(centre) > len(weight))).indices
+        self.products = [_Product(self.weight[:, self.apart])] if len(self.apart) else []
+        self.gain[self.apart], weight[:, self.apart], centre[self.apart] = 0, 0, 0
+        self.products.append(_Product(weight))
+        self.shift, self.level = -centre * self.gain, self.bias + self.weight @ centre
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if not self.quantised:
             if self.observed is not None:
                 self.observed.append(inputs.clone())
             return linear(inputs, self.weight, self.bias)
-        even = torch.addcmul(self.shift, inputs, self.gain)
-        steps = even.abs().amax(1, keepdim=True).div_(127).add_(1e-20)
-        codes = torch.addcmul(self.middle, even, steps.reciprocal(), out=even).to(torch.uint8)
-        sums = ONEDNN.qlinear_pointwise(
-            codes, 1.0, 0, self.packed, *self.arguments, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return torch.addcmul(self.level, sums, steps, out=sums)
+        total = self.products[-1](torch.addcmul(self.shift, inputs, self.gain), self.level)
+        return self.products[0](inputs.index_select(1, self.apart), total) if len(self.apart) else total

@@ -66,7 +66,7 @@ class Unpadded:
         self.agreement = float(cosine_similarity(states() - exact.mean(0), exact - exact.mean(0)).mean())
         for linear in linears:
             linear.quantised = self.agreement >= MIN_AGREEMENT
-            delattr(linear, "weight" if linear.quantised else "packed")
+            delattr(linear, "weight" if linear.quantised else "products")
         return self.agreement >= MIN_AGREEMENT
 
 
