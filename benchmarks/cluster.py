@@ -46,7 +46,7 @@ def finished(process: subprocess.Popen[str], *, succeeds: bool = True) -> str:
 def cluster() -> Iterator[int]:
     head = subprocess.Popen([sys.executable, "cluster/local.py", "--autoscaling"], cwd=ROOT, stdout=subprocess.DEVNULL)
     try:
-        wait_until(lambda: status_of(f"{DASHBOARD}/api/version"))
+        wait_until(lambda: status_of(f"{DASHBOARD}/api/version") and nodes(head.pid))
         yield head.pid
     finally:
         kill_family(head.pid)

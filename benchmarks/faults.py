@@ -123,13 +123,10 @@ class Service:
         assert self.process.stdout and self.process.stdout.readline()
 
     def kill_replica(self, deployment: str) -> None:
-        """Kill one, and wait until its successor has loaded the model."""
-        title = f"ServeReplica:raysys:{deployment}"
-        victim, survivor = ray_processes(self.process.pid, title)
-        victim.kill()
-        wait_until(lambda: [it for it in ray_processes(self.process.pid, title) if it not in (victim, survivor)])
-        wait_until(lambda: not ray_processes(self.process.pid, "initialize_and_get"))
-        time.sleep(3)
+        """Kill one, and wait until its successor answers."""
+        ray_processes(self.process.pid, f"ServeReplica:raysys:{deployment}")[0].kill()
+        time.sleep(1)
+        wait_until(lambda: {*httpx.get(f"{self.url}/readyz", trust_env=False).json()["replicas"].values()} == {2})
 
     def kill(self) -> None:
         kill_family(self.process.pid)

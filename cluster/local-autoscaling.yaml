@@ -13,10 +13,10 @@ provider:
   launch_multiple: true
   head_node_id: fffffffffffffffffffffffffffffffffffffffffffffffffff00000
 
-head_node_type: head
+head_node_type: ray.head.default
 
 available_node_types:
-  head:
+  ray.head.default:
     max_workers: 0
     resources: {CPU: 0}
     node_config: {}

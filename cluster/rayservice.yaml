@@ -23,6 +23,11 @@ spec:
           containers:
             - name: ray
               image: &image raysys:0.1.0
+              env:
+                - name: RAYSYS_NODE_TYPES  # what the groups below can grow to
+                  value: |
+                    cpu: {max_workers: 16, resources: {CPU: 16}}
+                    gpu: {max_workers: 8, resources: {CPU: 8, GPU: 1}}
               envFrom: &secrets
                 - secretRef: {name: raysys}
               resources:

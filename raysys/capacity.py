@@ -1,28 +1,58 @@
 """What the cluster has, and what its autoscaler could add. Ray itself waits for ever on a request beyond that."""
 
-from typing import NamedTuple
+import os
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import psutil
 import ray
-from ray._private.state import state
+import yaml
 
 from raysys.config import TrainSettings
 from raysys.errors import InputError
 
 Resources = dict[str, float]
 
-UNLIMITED = 10_000  # nodes of a group that has no maximum
+HEAD = "node:__internal_head__"
+NODE_TYPES = "RAYSYS_NODE_TYPES"  # for KubeRay, whose autoscaler has no file to read
 
 
 def running_nodes() -> list[Resources]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
+def _node_types(gcs_address: str) -> dict[str, Any]:
+    """On the head node: the autoscaler's groups, which Ray tells no job about."""
+    if given := os.environ.get(NODE_TYPES):
+        return yaml.safe_load(given)
+    for process in psutil.process_iter(["cmdline"]):
+        options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or [])
+        if options.get("--gcs-address") == gcs_address and (path := options.get("--autoscaling-config")):
+            config = yaml.safe_load(Path(path).expanduser().read_bytes())
+            return {
+                name: {"max_workers": config.get("max_workers", 0)} | group
+                for name, group in config["available_node_types"].items()
+                if name != config["head_node_type"]
+            }
+    return {}
+
+
 def largest_cluster() -> list[Resources]:
     """The nodes with every autoscaling group at its maximum, or else those that are up."""
-    config = state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    planned = [dict(it.resources) for it in groups for _ in range(UNLIMITED if it.max_count < 0 else it.max_count)]
-    return max(running_nodes(), planned, key=len)
+    context, running = ray.get_runtime_context(), running_nodes()
+    head = next(node for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"])
+    if head["NodeID"] == context.get_node_id():
+        groups = _node_types(context.gcs_address)
+    else:
+        groups = ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(_node_types).remote(context.gcs_address))
+    # Ray works out a node's memory when it starts, so a group that states none may have enough.
+    planned = [
+        {"memory": sys.maxsize} | group.get("resources", {})
+        for group in groups.values()
+        for _ in range(group["max_workers"])
+    ]
+    return [head["Resources"], *planned] if planned and len(planned) + 1 >= len(running) else running
 
 
 def check_room(count: int, needs: Resources, purpose: str) -> None:

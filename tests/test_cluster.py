@@ -51,6 +51,10 @@ def test_the_kuberay_manifests_are_valid(name, key):
     derived = _derive_autoscaling_config_from_ray_cr({"metadata": {"name": name, "namespace": "a"}, "spec": spec[key]})
     groups = derived["available_node_types"]
     assert (groups["cpu"]["min_workers"], groups["gpu"]["min_workers"], groups["gpu"]["resources"]["GPU"]) == (0, 0, 1)
+    (stated,) = spec[key]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"]
+    for group, size in yaml.safe_load(stated["value"]).items():
+        assert size["max_workers"] == groups[group]["max_workers"]
+        assert size["resources"].items() <= groups[group]["resources"].items()
     for group in (spec[key]["headGroupSpec"], *spec[key]["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, **group["template"]}
         kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)

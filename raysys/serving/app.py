@@ -17,7 +17,6 @@ from raysys.serving.calls import Part
 from raysys.serving.gate import MAX_REQUESTS
 from raysys.serving.http import build_app
 from raysys.serving.keys import Keys
-from raysys.serving.metrics import exposition
 from raysys.serving.pins import pin, reference
 from raysys.serving.replicas import EncoderReplica, RankerReplica, RerankerReplica, ShardReplica
 from raysys.serving.router import Pipeline
@@ -54,14 +53,13 @@ class Router:
         await self.upkeep.start(wiring.configured)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_app(self.upkeep, self.wiring.keys, self.wiring.impressions, self._scrape)
+        return build_app(self.upkeep, self.wiring.keys, self.wiring.impressions, self.routers)
 
     async def families(self) -> list[Any]:
         return self.pipeline.metrics.families()
 
-    async def _scrape(self) -> bytes:
-        answers = await self.routers.everywhere("families")
-        return exposition([it for it in answers if isinstance(it, list)] or [await self.families()])
+    async def ping(self) -> None:
+        """Answers if the replica is up."""
 
 
 def open_checked(arguments: Arguments) -> tuple[Saved, Database]:

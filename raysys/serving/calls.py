@@ -36,7 +36,7 @@ def _raise_own(error: object) -> None:
 class Part:
     def __init__(self, name: str, handle: DeploymentHandle, metrics: Metrics) -> None:
         self.name, self.handle, self.metrics = name, handle, metrics
-        self._probe: asyncio.Future[bool] | None = None
+        self._probe: asyncio.Future[int] | None = None
 
     async def call(self, method: str, *arguments: object) -> Any:
         with self.metrics.timed(self.name):
@@ -61,14 +61,14 @@ class Part:
         finally:
             answer.cancel()
 
-    def alive(self) -> "asyncio.Future[bool]":
-        """A busy replica counts. Callers share one probe."""
+    def alive(self) -> "asyncio.Future[int]":
+        """How many replicas answer; 1 if some are too busy to. Callers share one probe."""
 
-        async def probe() -> bool:
+        async def probe() -> int:
             try:
-                return None in await self.everywhere("ping", seconds=2.0)
+                return (await self.everywhere("ping", seconds=2.0)).count(None)
             except TimeoutError:
-                return True
+                return 1
 
         if self._probe is None or self._probe.done():
             self._probe = asyncio.ensure_future(probe())

@@ -1,6 +1,5 @@
 """The HTTP application: its errors, health, metrics and console."""
 
-from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from typing import Any
 
@@ -13,8 +12,10 @@ from starlette.exceptions import HTTPException
 
 from raysys.errors import InputError, UnavailableError
 from raysys.serving import schemas
+from raysys.serving.calls import Part
 from raysys.serving.gate import Gate, refusal, reply
 from raysys.serving.keys import Keys
+from raysys.serving.metrics import exposition
 from raysys.serving.routes import api_routes
 from raysys.serving.upkeep import Upkeep
 
@@ -28,7 +29,7 @@ CONSOLE = {
 }
 
 
-def build_app(upkeep: Upkeep, keys: Keys, impressions: bool, scrape: Callable[[], Awaitable[bytes]]) -> FastAPI:
+def build_app(upkeep: Upkeep, keys: Keys, impressions: bool, routers: Part) -> FastAPI:
     pipeline = upkeep.pipeline
     app = FastAPIOffline(title="raysys", redoc_url=None, swagger_ui_parameters={"validatorUrl": None})
     app.add_middleware(Gate, pipeline=pipeline, keys=keys)
@@ -61,16 +62,16 @@ def build_app(upkeep: Upkeep, keys: Keys, impressions: bool, scrape: Callable[[]
         """The router is up."""
         return reply(request.scope, pipeline.state.serving[0].name)
 
-    @app.get("/readyz", response_model=schemas.Reply, responses={503: REFUSALS[503]})
+    @app.get("/readyz", response_model=schemas.ReadyReply, responses={503: REFUSALS[503]})
     async def readiness(request: Request) -> Response:
         """The database answers, and so does a replica of every deployment."""
-        await pipeline.check_ready()
-        return await health(request)
+        return reply(request.scope, pipeline.state.serving[0].name, replicas=await pipeline.check_ready(routers))
 
     @app.get("/metrics", response_class=Response, dependencies=described)
     async def metrics() -> Response:
         """Every router's metrics, for Prometheus."""
-        return Response(await scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        answers = [it for it in await routers.everywhere("families") if isinstance(it, list)]
+        return Response(exposition(answers or [pipeline.metrics.families()]), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def console(request: Request) -> Response:
         name, kind = CONSOLE[request.scope["route"].path]

@@ -110,11 +110,13 @@ class Pipeline:
             self._trained = dict([*list(self._trained.items())[-2:], (view.model.name, found)])
         return found
 
-    async def check_ready(self) -> None:
+    async def check_ready(self, routers: Part) -> dict[str, int]:
+        """How many replicas of each deployment answer."""
         await self.read_state(patience=0)
-        probes = await asyncio.gather(*(asyncio.shield(part.alive()) for part in self.parts))
-        if missing := [part.name for part, alive in zip(self.parts, probes, strict=True) if not alive]:
+        probes = await asyncio.gather(*(asyncio.shield(part.alive()) for part in (*self.parts, routers)))
+        if missing := [part.name for part, alive in zip(self.parts, probes, strict=False) if not alive]:
             raise UnavailableError(f"{', '.join(missing)} has no replica that answers")
+        return {part.name: alive for part, alive in zip((*self.parts, routers), probes, strict=True)}
 
     async def _audiences(self, queries: list[Query]) -> list[Audiences]:
         answers: dict[int, Audiences] = {}

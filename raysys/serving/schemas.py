@@ -195,6 +195,10 @@ class RecommendReply(Reply):
     results: list[Recommendation]
 
 
+class ReadyReply(Reply):
+    replicas: dict[str, int] = Field(description="Of each deployment, those that answered.")
+
+
 class StoredReply(Reply):
     stored: int = Field(description="Items; or events that were new and not of a removed user.")
 
