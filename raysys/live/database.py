@@ -49,6 +49,7 @@ class Database:
         self.engine = sa.create_engine(
             self.url,
             pool_size=CONNECTIONS,
+            pool_pre_ping=not self.file,  # a pooled connection may be from before the server's restart
             hide_parameters=True,  # or errors would put users' data in logs
             connect_args={"timeout": 30, "isolation_level": None} if self.file else {"connect_timeout": 2},
         )

@@ -109,15 +109,13 @@ class Store:
         return await self._run(self._writer, partial(change, self.database, *arguments), DATABASE_SECONDS)
 
     async def _run(self, threads: ThreadPoolExecutor, call: Callable[[], T], patience: float) -> T:
-        deadline, retried = time.monotonic() + patience, False
+        deadline = time.monotonic() + patience
         with self.metrics.timed("database"):
             while True:
                 try:
                     return await asyncio.get_running_loop().run_in_executor(threads, call)
                 except UnavailableError:
-                    # The first failure may only be a connection from before a restart.
-                    if retried and time.monotonic() > deadline:
+                    if time.monotonic() > deadline:
                         raise
                     self.metrics.retries.labels("database").inc()
-                    await asyncio.sleep(0.2 if retried else 0)
-                    retried = True
+                    await asyncio.sleep(0.2)

@@ -170,3 +170,12 @@ def test_bad_databases(given, message, tmp_path):
     with pytest.raises(InputError, match=message) as error:
         raysys.export(given, tmp_path)
     assert "hunter2" not in str(error.value)
+
+
+def test_connections_outlive_the_servers_restart(postgres):
+    database = Database(postgres.new_database())
+    database.migrate()
+    before = read_state(database)
+    postgres.kill()
+    postgres.start()
+    assert read_state(database) == before
