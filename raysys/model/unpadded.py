@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, scaled_dot_product_attention
 
 from raysys.hardware import int8_is_fast
+from raysys.memory import tune_heap
 from raysys.model.int8 import Linear
 
 Tokens = list[int]
@@ -32,6 +33,7 @@ SAMPLES = [
 
 class Unpadded:
     def __init__(self, model: Any, layers: Sequence[tuple[Linear, ...]]) -> None:
+        tune_heap()
         self.model, self.layers, self.heads = model, layers, model.config.num_attention_heads
 
     def __call__(self, rows: list[Tokens], types: list[Tokens] | None = None) -> list[Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from raysys.backbone.foldin import FoldIn, fit_ridge, least_squares, whitener
 from raysys.backbone.matrices import Embeddings
 from raysys.errors import InputError
+from raysys.memory import release_memory
 from raysys.model.network import TrainedNetwork
 from raysys.ranking.catalogue import Catalogue
 from raysys.ranking.neighbours import collaborative_neighbours
@@ -24,7 +25,6 @@ from raysys.store import folder as files
 from raysys.store.locations import Location, copy
 from raysys.store.rows import Tensors, part_path, read_rows, save_tensors, write_rows
 from raysys.training.context import Context
-from raysys.training.memory import release_memory
 from raysys.training.start import starting_features
 
 BATCH = 256

@@ -17,6 +17,7 @@ from raysys.errors import InputError
 from raysys.evaluation.protocol import score_users, summarise
 from raysys.group import Group
 from raysys.hardware import training_dtype
+from raysys.memory import release_memory, tune_heap
 from raysys.newcomers.ranker import Fitted
 from raysys.ranking.blend import Blend, fit_blend
 from raysys.ranking.examples import PRIOR, join, make_examples
@@ -31,7 +32,6 @@ from raysys.training.checkpoints import Checkpoints, best_epoch
 from raysys.training.context import Context
 from raysys.training.epochs import batch_size, run_epochs, validation_batches
 from raysys.training.export import Exported, export
-from raysys.training.memory import keep_large_blocks_off_the_heap, release_memory
 from raysys.training.newcomers import Replays, fit_newcomers, fit_newcomers_blend, own_profiles
 from raysys.training.plan import MODEL, OUTCOME, Fit, Plan
 from raysys.training.progress import Reporter
@@ -47,7 +47,7 @@ def worker_context(plan: Plan) -> Context:
         raise InputError(f"a worker's node cannot see {plan.work}; on a cluster, --out is on S3 or a shared mount")
     os.environ["DS_ACCELERATOR"] = plan.device
     torch.set_num_threads(plan.threads)
-    keep_large_blocks_off_the_heap()
+    tune_heap()
     place = ray.train.get_context()
     group = Group(place.get_world_rank(), place.get_world_size())
     device = ray.train.torch.get_device() if plan.device == "cuda" else torch.device("cpu")

@@ -1,4 +1,4 @@
-"""Keeping a worker's resident memory near what it really holds."""
+"""Keeping a process's resident memory near what it really holds, and its working blocks at hand."""
 
 import ctypes
 import gc
@@ -10,8 +10,11 @@ IS_GLIBC = hasattr(LIBC, "malloc_trim")
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
 
 
-def keep_large_blocks_off_the_heap() -> None:
-    """There, a small result that lands behind a freed block pins it, and a long loop strands gigabytes."""
+def tune_heap() -> None:
+    """Large blocks stay off the heap, where a small result behind one pins it and a long loop strands gigabytes.
+
+    Smaller ones are kept for reuse. Otherwise the encoder spends a third of its time on page faults.
+    """
     if IS_GLIBC:
         LIBC.mallopt(MMAP_THRESHOLD, 20 << 20)
         LIBC.mallopt(TRIM_THRESHOLD, 128 << 20)
