@@ -22,7 +22,20 @@ from raysys.errors import InputError, describe
 
 PRESETS = files("raysys") / "presets"
 
-Role = Literal["user_id", "item_id", "rating", "weight", "type", "timestamp", "split", "embedding", "rank", "score"]
+Role = Literal[
+    "user_id",
+    "item_id",
+    "rating",
+    "weight",
+    "type",
+    "timestamp",
+    "split",
+    "embedding",
+    "rank",
+    "score",
+    "attributes",
+    "expires_at",
+]
 TableName = Literal[
     "interactions",
     "items",

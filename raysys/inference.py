@@ -238,8 +238,7 @@ def _check_filters(recommender: Recommender, among: list[str] | None, where: lis
     assert recommender.stock
     if among and (recommender.catalogue.rows(among) < 0).all():
         raise InputError("none of the items in --among is in the catalogue; new items need --items")
-    if unknown := [it.name for it in where if not recommender.stock.has(it.name)]:
-        raise InputError(f"where: no item has the attribute {unknown[0]!r}; attributes are columns of the items table")
+    recommender.stock.check(where)
 
 
 def _visitors(profiles: dict[str, str], histories: dict[str, dict[str, float]]) -> dict[str, Visitor]:

@@ -133,7 +133,9 @@ def test_rows_of_removed_items_are_reused(model):
         for number in range(1500):
             recommender.update(Change(f"{turn}-{number}", removed=True))
     assert len(set(sizes)) == 1
-    assert (len(recommender.ranker.slates), recommender.stock.has("serial")) == (2, False)
+    assert len(recommender.ranker.slates) == 2
+    with pytest.raises(InputError, match="no item has"):
+        recommender.stock.check(parse_where("serial=1"))
 
 
 def simulated(model, text):

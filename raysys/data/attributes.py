@@ -15,6 +15,7 @@ from raysys.store.locations import Location
 from raysys.store.rows import load_parquet, save_parquet
 
 MAX_VALUE = 256  # characters; a longer cell is prose, and no filter would name it
+NOT_ATTRIBUTES = (TEXT, ATTRIBUTES, plain(EXPIRES))
 
 Attributes = dict[str, list[str]]  # by plain name; a list-valued attribute has several values
 Facts = dict[str, tuple[dict[str, object], float]]  # each item's cells, and when it expires
@@ -53,12 +54,22 @@ def read_facts(table: Table) -> Facts:
     """Attributes come from every column but `text`, and from a JSON object in `attributes`. Later rows prevail."""
     found: Facts = {}
     for batch in table.batches():
-        expires = times(batch, table.options, EXPIRES).fillna(math.inf).tolist()
-        for row, fields, expiry in zip(batch.frame.index, batch.records(), expires, strict=True):
+        for row, fields, expiry in zip(batch.frame.index, batch.records(), _expiries(batch, table), strict=True):
             item = str(fields.pop(ITEM))
-            own = {name: cell for name, cell in fields.items() if plain(name) not in (TEXT, ATTRIBUTES, plain(EXPIRES))}
+            own = {name: cell for name, cell in fields.items() if plain(name) not in NOT_ATTRIBUTES}
             found[item] = found.get(item, ({}, 0))[0] | own | _nested(fields.get(ATTRIBUTES), batch, row), expiry
     return found
+
+
+def _expiries(batch: Batch, table: Table) -> list[float]:
+    """A spreadsheet's day number, or a 0 for never, would be long past as seconds and hide its item."""
+    if EXPIRES in batch.frame:
+        cells = batch.frame[EXPIRES]
+        unlikely = cells.str.fullmatch(r" *(\d{1,9}|\d{12,})(\.\d*)? *")
+        batch.refuse(
+            unlikely, f"{EXPIRES} {{}} is neither a date nor seconds since 1970; leave it empty for never", cells
+        )
+    return times(batch, table.options, EXPIRES).fillna(math.inf).tolist()
 
 
 def _nested(cell: object, batch: Batch, row: int) -> dict[str, object]:

@@ -86,7 +86,9 @@ def cell_text(value: object) -> str:
 
 def value_text(value: object) -> str:
     """The one spelling by which a value is matched, whether it came from JSON, Parquet or CSV."""
-    text = cell_text(value).strip()
+    text = " ".join(cell_text(value).split())
+    if text.endswith(".0") and text[:-2].isdigit():
+        return text[:-2]
     return text.lower() if text.lower() in ("true", "false") else text
 
 
@@ -106,7 +108,9 @@ def profile_text(fields: Mapping[str, object], columns: Sequence[str]) -> str:
     """A user's profile: free text as it is, and each of training's attribute columns as `name: value`."""
     cells = _cells(fields)
     names = {plain(column): column for column in (*columns, PROFILE, TEXT) if cells.get(plain(column))}
-    return ", ".join(cells[key] if key in (PROFILE, TEXT) else f"{name}: {cells[key]}" for key, name in names.items())
+    return ", ".join(
+        cells[key] if key in (PROFILE, TEXT) else f"{name}: {value_text(cells[key])}" for key, name in names.items()
+    )
 
 
 def listed(names: Sequence[str]) -> str:

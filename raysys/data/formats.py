@@ -1,7 +1,6 @@
 """Opening one file, of any supported format, as a DuckDB relation."""
 
 import csv
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -45,12 +44,13 @@ def open_file(
     options: ReadSettings,
     names: list[str] | None,
     is_header: Callable[[list[str]], bool],
+    tidied: bool,
 ) -> Iterator[Opened]:
     """`names` stands in for a header row; otherwise `is_header` recognises it below any title rows."""
     if format_of(path) in PARQUET:
         yield describe(connection.read_parquet(str(path), hive_partitioning=False))
         return
-    with _as_utf8(path, options.encoding) as readable:
+    with _as_utf8(path, options.encoding, tidied) as readable:
         if format_of(path) in JSON:
             found = describe(connection.read_json(str(readable), sample_size=-1, map_inference_threshold=-1))
             columns = {
@@ -86,15 +86,16 @@ def open_item_lists(connection: duckdb.DuckDBPyConnection, path: Path, offset: i
 
 
 @contextmanager
-def _as_utf8(path: Path, encoding: str) -> Iterator[Path]:
-    if encoding in ("utf-8", "utf-8-sig"):
+def _as_utf8(path: Path, encoding: str, tidied: bool) -> Iterator[Path]:
+    """A copy has one kind of line end, and no lines of only spaces. DuckDB reads neither."""
+    if encoding in ("utf-8", "utf-8-sig") and not tidied:
         yield path
         return
     with (
-        fsspec.open(str(path), "rt", encoding=encoding, compression="infer", newline="") as source,
+        fsspec.open(str(path), "rt", encoding=encoding, compression="infer", newline=None) as source,
         tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as copy,
     ):
-        shutil.copyfileobj(source, copy)
+        copy.writelines("\n" if line.isspace() else line for line in source)
         copy.flush()
         yield Path(copy.name)
 

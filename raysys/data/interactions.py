@@ -167,11 +167,11 @@ def times(batch: Batch, options: ReadSettings, column: str = TIME) -> pd.Series:
     for form, chosen, day_first in (
         ("ISO8601", dates, False),
         ("mixed", dates[day_or_month], options.date_order == "dmy"),
-        ("mixed", dates[~day_or_month], False),
+        ("mixed", dates[~day_or_month & ~dates.str.fullmatch(r"[\d,. ]+")], False),
     ):
         left = chosen[values[chosen.index].isna()]
         parsed = pd.to_datetime(left, format=form, dayfirst=day_first, utc=True, errors="coerce")
-        values[left.index] = (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+        values[left.index] = (parsed - pd.Timestamp("1970", tz="UTC")).dt.total_seconds()
     advice = "; ignore the column with --column timestamp=" if column == TIME else ""
     batch.refuse(~np.isfinite(values), f"{column} {{}} is not a time{advice}", cells)
     return values.reindex(batch.frame.index)

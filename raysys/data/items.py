@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from raysys.config import ReadSettings
-from raysys.data.columns import ITEM, TEXT, item_text, listed, plain
+from raysys.data.columns import ATTRIBUTES, EXPIRES, ITEM, TEXT, item_text, listed, plain
 from raysys.data.tables import Batch, Source, Table
 from raysys.errors import InputError
 
@@ -24,7 +24,7 @@ class ItemTexts(NamedTuple):
 
 
 def items_table(source: Source, options: ReadSettings) -> Table:
-    return Table(source, "items", [ITEM], others=True, options=options)
+    return Table(source, "items", [ITEM], [ATTRIBUTES, EXPIRES], others=True, options=options)
 
 
 def choose_text_columns(frame: pd.DataFrame) -> list[str]:

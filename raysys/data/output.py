@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from raysys.data.columns import EMBEDDING, ITEM, USER
 from raysys.data.formats import PARQUET
-from raysys.data.tables import FORMULA
+from raysys.data.tables import ESCAPED
 from raysys.errors import InputError
 from raysys.store.locations import Location, drafted
 
@@ -54,7 +54,7 @@ def _write_text(frames: Iterable[pd.DataFrame], path: Path, suffix: str) -> int:
 
 
 def _for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
-    cells = {name: frame[name].str.replace(f"^({FORMULA})", r"'\1", regex=True) for name in {USER, ITEM} & {*frame}}
+    cells = {name: frame[name].str.replace(f"^({ESCAPED})", r"'\1", regex=True) for name in {USER, ITEM} & {*frame}}
     if EMBEDDING in frame:
         cells[EMBEDDING] = frame[EMBEDDING].map(lambda row: f"[{', '.join(map(str, row))}]")
     return frame.assign(**cells)

@@ -29,8 +29,13 @@ class Several(tuple[str | Location, ...]):
 Source: TypeAlias = str | Location | pd.DataFrame | Several
 
 BATCH_ROWS = 1 << 18
-# A cell that a spreadsheet would run as a formula, behind any apostrophes. CSV output adds one apostrophe.
-FORMULA = "'*[=+\\-@\t\r]"
+# An id that a spreadsheet would run as a formula, or whose spaces would pass for padding, behind any apostrophes.
+# CSV output adds one apostrophe.
+ESCAPED = "'*[=+\\-@\t\r ]|(?s:.)* $"
+
+
+class _UntidyError(InputError):
+    """Perhaps only for its line ends or its blank lines."""
 
 
 def bare_values(given: Any) -> list[Any] | None:
@@ -121,7 +126,16 @@ class Table:
         return pd.concat([batch.frame for batch in self.batches()], ignore_index=True)
 
     def _read(self, rows: int) -> Iterator[Batch]:
-        with self._open() as opened:
+        last = 0
+        try:
+            for batch in self._read_after(0, rows, tidied=False):
+                last = batch.frame.index[-1]
+                yield batch
+        except _UntidyError:
+            yield from self._read_after(last, rows, tidied=True)
+
+    def _read_after(self, last: int, rows: int, *, tidied: bool) -> Iterator[Batch]:
+        with self._open(tidied) as opened:
             roles = assign_roles(opened.headers, self.required, self.optional, self.options, self.origin)
             wanted = [place for place, name in enumerate(opened.headers) if place in roles or (self.others and name)]
             names = [roles.get(place) or opened.headers[place].strip() for place in wanted]
@@ -132,27 +146,31 @@ class Table:
             ]
             selection = [_as_text(place, opened.types[place], roles.get(place)) for place in wanted]
             blank = " AND ".join(f"#{place + 1} IS NULL" for place in range(len(opened.headers)))
-            floats = [roles[place] for place in roles if opened.types[place] in ("FLOAT", "DOUBLE")]
+            kinds = {role: opened.types[place] for place, role in roles.items()}
             start = 1
             for record in opened.relation.project(", ".join([*selection, blank])).to_arrow_reader(rows):
                 frame = record.select(range(len(names))).rename_columns(names).to_pandas()
                 frame.index += start
                 start += len(frame)
-                batch = Batch(frame[~record.column(len(names)).to_numpy(zero_copy_only=False)], self.origin)
-                self._check_ids(batch, floats)
+                is_blank = record.column(len(names)).to_numpy(zero_copy_only=False)
+                batch = Batch(frame[~is_blank & (frame.index > last)], self.origin)
+                self._check_ids(batch, kinds)
                 if len(batch.frame):
                     yield batch
 
-    def _check_ids(self, batch: Batch, floats: list[Role]) -> None:
+    def _check_ids(self, batch: Batch, kinds: dict[Role, str]) -> None:
         for role in (role for role in self.required if role in (USER, ITEM)):
             ids = batch.frame[role]
             batch.refuse(ids.isna() | (ids.str.strip() == ""), f"{role} is empty")
-            if role in floats:
-                cause = f"{role} {{}} is stored as a float and has lost digits; store ids as text or integers"
-                batch.refuse(ids.str.contains("e+", regex=False), cause, ids)
+            advice = "store ids as text or integers"
+            if kinds[role] in ("FLOAT", "DOUBLE", "CSV"):
+                rounded = ids.str.fullmatch(r"-?\d([.,]\d+)?[eE]\+\d+")
+                batch.refuse(rounded, f"{role} {{}} is stored as a float and has lost digits; {advice}", ids)
+            if kinds[role] == "CSV" and (whole := ids.str.fullmatch(r"\d+[.,]0+")).all() and ids.nunique() > 2:
+                batch.refuse(whole, f"{role} {{}} and the others are whole numbers saved as floats; {advice}", ids)
 
     @contextmanager
-    def _open(self) -> Iterator[formats.Opened]:
+    def _open(self, tidied: bool) -> Iterator[formats.Opened]:
         def is_header(fields: list[str]) -> bool:
             return all(candidates(fields, role, self.options, sole_id=True) for role in self.required)
 
@@ -167,7 +185,8 @@ class Table:
                     if self.name == "interactions" and self.options.item_lists is not None:
                         yield formats.open_item_lists(connection, path, self.options.item_lists)
                     else:
-                        yield stack.enter_context(formats.open_file(connection, path, self.options, names, is_header))
+                        opening = formats.open_file(connection, path, self.options, names, is_header, tidied)
+                        yield stack.enter_context(opening)
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
             self._explain(error)
 
@@ -183,7 +202,8 @@ class Table:
         else:
             cause = " ".join(re.split("Possible (?:fix|Solution)|\n\n", str(error))[0].split())[:400]
             cause += "; if quotes are escaped by a backslash, pass --set 'read.escape=\\'" * ('\\"' in cause)
-        raise InputError(f"{self.origin}: {cause}") from None
+        kind = _UntidyError if re.search("state machine|CSV Error", cause) else InputError
+        raise kind(f"{self.origin}: {cause}") from None
 
 
 def _files(place: str | Location) -> list[Location]:
@@ -216,10 +236,9 @@ def _as_text(place: int, kind: str, role: Role | None) -> str:
     if kind in ("FLOAT", "DOUBLE"):
         return f"regexp_replace(nullif(CAST({column} AS VARCHAR), 'nan'), '\\.0$', '')"
     if kind == "CSV" and role in (USER, ITEM):
-        pattern = f"^'({FORMULA})".replace("'", "''")
-        return (
-            f"CASE WHEN starts_with({column}, '''') THEN regexp_replace({column}, '{pattern}', '\\1') ELSE {column} END"
-        )
+        pattern = f"^'({ESCAPED})".replace("'", "''")
+        unescaped = f"regexp_replace({column}, '{pattern}', '\\1')"
+        return f"CASE WHEN starts_with({column}, '''') THEN {unescaped} ELSE trim({column}, ' ') END"
     return f"CAST({column} AS VARCHAR)"
 
 

@@ -26,6 +26,8 @@ VALUE = rf"""(?:{QUOTED}|[^,|"'=<>\s][^,|=<>]*?)"""
 # A value may itself have an "and": only the last one before a sign joins two clauses.
 END = r"\s*+$|\s*+,|\s++and\s(?=(?:(?!\sand\s)[^=<>,])*+[=<>])"
 CLAUSE = re.compile(rf"\s*([^=!<>,]++)({'|'.join(SIGNS)})\s*({VALUE}(?:\|{VALUE})*)(?:{END})", re.IGNORECASE)
+GROUPED_WITH_POINT = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
+DECIMAL_COMMA = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}$)-?\d+([.\s]\d{3})*,\d+")
 
 
 class Condition(NamedTuple):
@@ -40,8 +42,18 @@ class Condition(NamedTuple):
             return ORDERS[self.test](value, self.values[0])
         return number is not None and ORDERS[self.test](number, bound)
 
+    def cannot_read(self, value: str) -> bool:
+        """Whether this is a numeric bound, and `value` has digits but is no plain number."""
+        is_numeric = self.test in ORDERS and _number(self.values[0]) is not None
+        return is_numeric and _number(value) is None and any(map(str.isdigit, value))
+
 
 def _number(text: str) -> float | None:
+    """`1,249` has two readings, and so is no number."""
+    if GROUPED_WITH_POINT.fullmatch(text):
+        text = text.replace(",", "")
+    elif DECIMAL_COMMA.fullmatch(text):
+        text = re.sub(r"[.\s]", "", text).replace(",", ".")
     try:
         return float(text)
     except ValueError:

@@ -9,6 +9,7 @@ import numpy as np
 
 from raysys.data.attributes import Attributes, ItemFacts, attributes_of
 from raysys.data.columns import plain
+from raysys.errors import InputError
 from raysys.ranking.filters import ORDERS, Condition
 
 
@@ -20,8 +21,14 @@ class Stock:
         self.attributes: dict[int, Attributes] = dict(enumerate(trained.attributes))
         self._holders: dict[str, dict[str, set[int]]] = {}  # the rows with each value, of names that were asked for
 
-    def has(self, name: str) -> bool:
-        return bool(self._holders_of(name))
+    def check(self, where: Sequence[Condition]) -> None:
+        """Refuse what is far likelier a slip than a wish."""
+        for condition in where:
+            if not (values := self._holders_of(condition.name)):
+                cause = "attributes are columns of the items table"
+                raise InputError(f"where: no item has the attribute {condition.name!r}; {cause}")
+            if value := next(filter(condition.cannot_read, values), None):
+                raise InputError(f"where: the {condition.name} {value!r} is not a plain number, like 1249.5")
 
     def put(self, row: int, fields: Mapping[str, object], expires: float | None) -> None:
         """`fields` lie over what training knew of the item, and a null hides its namesake."""

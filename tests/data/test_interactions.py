@@ -46,6 +46,7 @@ def test_spellings_of_a_time_agree():
         ({"split": ["train", "dev"]}, "row 2: unknown split 'dev'"),
         ({"type": ["report"]}, "row 1: unknown type 'report'"),
         ({"timestamp": ["01/02/2024"]}, "row 1.*read.date_order"),
+        ({"timestamp": ["964,982,703"]}, "row 1: timestamp '964,982,703' is not a time"),
         ({"timestamp": ["soon"]}, "row 1: timestamp 'soon' is not a time"),
     ],
 )

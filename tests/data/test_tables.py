@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raysys.config import ReadSettings
+from raysys.data.attributes import read_facts
 from raysys.data.interactions import interactions_table
 from raysys.data.items import items_table, read_catalogue
 from raysys.data.output import write_table
@@ -54,6 +56,8 @@ def test_numbers_are_the_same_ids_as_their_digits(tmp_path):
         ("t.csv", "\ufeffuser_id,item_id\r\n01,a\r\n02,b\r\n", {}),
         ("t.csv", "User ID;Item-Id\n01;a\n\n;\n02;b", {}),
         ("t.csv", 'Export, March\n\nmovieId,note,userId\na,"two\nlines",01\nb,,02\n', {}),
+        ("t.csv", "user_id, item_id\n01, a\n 02 , b\n", {}),
+        ("t.csv", "user_id,item_id\r\n01,a\n  \n02,b\r\n", {}),
         ("t.csv.gz", gzip.compress(b"user_id,item_id\n01,a\n02,b\n", mtime=0), {}),
         ("t.txt", "user_id\titem_id\n01\ta\n02\tb\n".encode("utf-16"), {"encoding": "utf-16"}),
         ("t.dat", "01::a\n02::b\n", {"headers": {"interactions": ["user_id", "item_id"]}}),
@@ -63,6 +67,23 @@ def test_numbers_are_the_same_ids_as_their_digits(tmp_path):
 def test_files_as_people_save_them(tmp_path, name, content, options):
     frame = read(file(tmp_path, name, content), **options)
     assert frame[["user_id", "item_id"]].to_numpy().tolist() == [["01", "a"], ["02", "b"]]
+
+
+def test_a_late_untidy_line_loses_and_repeats_no_row(tmp_path):
+    rows = [f"{row},a\n" for row in range(1_500_000)]
+    path = file(tmp_path, "t.csv", "".join(["user_id,item_id\n\n", *rows[:-2], " \n", *rows[-2:]]))
+    assert read(path)["user_id"].astype(int).tolist() == list(range(len(rows)))
+
+
+def test_expiry_is_found_under_any_spelling_and_never_misread():
+    def expiries(*cells):
+        frame = pd.DataFrame({"item_id": range(len(cells)), "Expires At": cells})
+        return [expiry for _, expiry in read_facts(items_table(frame, ReadSettings())).values()]
+
+    assert expiries("2030-03-14", "1899676800", "9999-12-31", None) == [1899676800] * 2 + [253402214400, math.inf]
+    for cell in ("47556", "0", "1899676800000"):
+        with pytest.raises(InputError, match=f"row 1: expires_at '{cell}'"):
+            expiries(cell)
 
 
 def test_folders_and_globs(tmp_path):
@@ -85,6 +106,9 @@ def test_folders_and_globs(tmp_path):
         ("t.csv", "user_id,item_id\n1,a\n2,b,c\n3,d\n", "Line: 3"),
         ("t.csv", "user_id,item_id\n1,café\n".encode("cp1252"), "--encoding"),
         ("t.csv", ("user_id,item_id\n" + "1,a\n" * 50 + "1,café\n").encode("cp1252"), "--encoding"),
+        ("t.csv", 'user_id,item_id\r\n1,a\n2,"b\n3,"c"\n', "Line: 3"),
+        ("t.csv", "user_id,item_id\n1,a\n1.23457E+19,b\n", "row 2.*lost digits"),
+        ("t.csv", "user_id,item_id\n1.0,a\n2.0,b\n3.0,c\n", "row 1.*saved as floats"),
         ("t.jsonl", '{"user_id": null, "item_id": 1}', "row 1: user_id is empty"),
         ("t.parquet", "not a Parquet file", "magic bytes"),
     ],

@@ -34,6 +34,19 @@ def test_what_cannot_be_read_is_refused(where):
         parse_where(where)
 
 
+def test_prices_are_compared_however_they_are_written():
+    def stock_of(*prices):
+        return Stock(ItemFacts([attributes_of({"price": it}) for it in prices], [math.inf] * len(prices)))
+
+    stock, where = stock_of("1249.5", "1,249.50", "1.249,50", "1\xa0249,5", "12,5", "free"), parse_where("price>1249")
+    stock.check(where)
+    assert stock.admitted(where, 6).tolist() == [True] * 4 + [False] * 2
+    assert stock_of("12.0", 12.0, "012").admitted(parse_where("price=12"), 3).tolist() == [True, True, False]
+    for price in ("1,249", "12 EUR"):
+        with pytest.raises(InputError, match=price):
+            stock_of(price).check(where)
+
+
 FIELDS = st.dictionaries(st.sampled_from("ab"), st.none() | st.integers(0, 3) | st.lists(st.integers(0, 3)))
 
 
