@@ -9,21 +9,31 @@ from torch.nn.functional import linear
 
 ONEDNN = torch.ops.onednn
 OUTLIERS = 32
-MIDDLE = torch.tensor(128.5)  # inputs are stored with 128 added, and the cast rounds down
+ZERO = 128  # added to inputs, since the fast kernels take only unsigned ones
+MIDDLE = torch.tensor(ZERO + 0.5)  # the cast rounds down
+
+
+class Int8Matrix:
+    """Int8 `codes` [outputs, d], laid out for oneDNN. Row i stands for `codes[i] * steps[i]`."""
+
+    def __init__(self, codes: Tensor, steps: Tensor, offset: float = 0.0) -> None:
+        packed, zeros = ONEDNN.qlinear_prepack(codes.to(torch.int8), None), torch.zeros(len(steps), dtype=torch.long)
+        self.weights = packed, steps, zeros, offset - ZERO * steps * codes.sum(1)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """Float32 `(inputs - ZERO) @ weight.T + offset`, for uint8 inputs [n, d]."""
+        return ONEDNN.qlinear_pointwise(inputs, 1.0, 0, *self.weights, 1.0, 0, torch.float32, "none", [], "")
 
 
 class _Product:
     def __init__(self, weight: Tensor) -> None:
         steps = weight.abs().amax(1).clamp(min=1e-12) / 127
-        codes = (weight / steps[:, None]).round_()
-        packed = ONEDNN.qlinear_prepack(codes.to(torch.int8), None)
-        self.weights = packed, steps, torch.zeros(len(steps), dtype=torch.long), -128 * steps * codes.sum(1)
+        self.matrix = Int8Matrix((weight / steps[:, None]).round_(), steps)
 
     def __call__(self, inputs: Tensor, base: Tensor) -> Tensor:
         """`base + inputs @ weight.T`. It overwrites `inputs`."""
         steps = inputs.abs().amax(1, keepdim=True).div_(127).add_(1e-20)
-        codes = torch.addcmul(MIDDLE, inputs, steps.reciprocal(), out=inputs).to(torch.uint8)
-        sums = ONEDNN.qlinear_pointwise(codes, 1.0, 0, *self.weights, 1.0, 0, torch.float32, "none", [], "")
+        sums = self.matrix(torch.addcmul(MIDDLE, inputs, steps.reciprocal(), out=inputs).to(torch.uint8))
         return torch.addcmul(base, sums, steps, out=sums)
 
 

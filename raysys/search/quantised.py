@@ -13,18 +13,23 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from raysys.hardware import int8_is_fast
+from raysys.memory import tune_heap
+from raysys.model.int8 import ZERO, Int8Matrix
 from raysys.search.exact import Hits, exact_search
 
 QUANTISE_FROM = 1 << 16  # rows; below, the exact search takes about a millisecond
 GROUP = 32  # rows that share one maximum
 FAN = 32  # groups that share one second-level maximum
-BLOCK_SCORES = 1 << 20  # scores alive at once: they should stay in the cache between passes
+BLOCK_SCORES = 1 << 21  # scores alive at once: they should stay in the cache between passes
 SAMPLE = 4096  # rows that show where a query's likely users lie
 RESCORED = 64  # groups copied at once, which should also stay in the cache
 QUERIES = 64  # queries a pass
 UNITS_PER_NAT = 2**23 / math.log(2)
 # The bit pattern of 1.0, less the shift that makes the mean error of the exponential zero.
 ONE = round((127 - math.log2(0.5 / math.log(2) ** 2)) * 2**23)
+# Adding WHOLE to a float32 leaves it, rounded, in the low bits. Multiplying by SHIFT pushes the others out.
+WHOLE, SHIFT = 1.5 * 2**23, 2**11
+PADDING = 2**24  # the bits of a row that is no user's, far below any real one
 MAX_LOGIT = 64.0  # beyond it, the sum over a shard could overflow float32
 MAX_NOISE = 0.05  # largest standard deviation of a quantised logit, in nats
 MARGIN = 3.0  # standard deviations by which a skipped group must trail the k-th hit
@@ -44,6 +49,7 @@ class QuantisedIndex:
     """Searches vectors [n, d] with bias [n]. A query that int8 cannot serve well gets the exact search."""
 
     def __init__(self, vectors: Tensor, bias: Tensor) -> None:
+        tune_heap()
         self.vectors, self.bias = vectors, bias
         low, high = vectors.amin(0).float(), vectors.amax(0).float()
         self.centre, self.step = (low + high) / 2, (high - low) / 254
@@ -52,20 +58,19 @@ class QuantisedIndex:
         self.bias_reach = float(bias.max()) - self.bias_centre
 
         padded = math.ceil(len(vectors) / (GROUP * FAN)) * GROUP * FAN
-        self.codes = torch.zeros(padded, vectors.shape[1], dtype=torch.int8)
+        self.codes = torch.full((padded, vectors.shape[1]), ZERO, dtype=torch.uint8)
         self.radius = 0.0
         self.code_variance = torch.zeros(vectors.shape[1])
         for block, codes in zip(vectors.split(65536), self.codes.split(65536), strict=False):
             centred = block - self.centre
             self.radius = max(self.radius, float(centred.norm(dim=1).max()))
             scaled = centred.div_(self.step).round_()
-            codes[: len(block)] = scaled
+            codes[: len(block)] = scaled + ZERO
             self.code_variance += scaled.square_().sum(0) / len(vectors)
         sample = torch.linspace(0, len(vectors) - 1, SAMPLE, dtype=torch.float64).long()
-        self.sample_codes, self.sample_bias = self.codes[sample].float(), bias[sample]
+        self.sample_codes, self.sample_bias = self.codes[sample].float() - ZERO, bias[sample]
         offsets = ((bias - self.bias_centre).clamp(-MAX_LOGIT, MAX_LOGIT) * UNITS_PER_NAT).round().int() + ONE
-        # Padding rows have zero codes and a zero offset, so they score 0.0, below every real row.
-        self.offsets = pad(offsets, (0, padded - len(vectors)))[:, None]
+        self.offsets = pad(offsets, (0, padded - len(vectors)), value=PADDING)[:, None]
 
     def search(self, queries: Tensor, k: int) -> Hits:
         """The top k of `queries @ vectors.T + bias`, with exact logits and an estimated log-sum-exp."""
@@ -84,7 +89,7 @@ class QuantisedIndex:
         in_range = queries.norm(dim=1) * self.radius + self.bias_reach < MAX_LOGIT
         shift = queries @ self.centre + self.bias_centre
 
-        maxima, total = self._scan(codes.to(torch.int8), multiplier.int())
+        maxima, total = self._scan(codes, multiplier)
         fans = maxima.view(-1, FAN, len(queries))
         fan_maxima = fans.amax(1).T.contiguous()
         best, groups = _best_groups(fans, fan_maxima, k + k // 2)
@@ -117,19 +122,12 @@ class QuantisedIndex:
         """Each group's largest exponential, as bits [groups, q], and the sum of all exponentials [q]."""
         count = len(codes)
         rows = min(len(self.codes), BLOCK_SCORES // count // GROUP * GROUP)
-        buffer = torch.empty(rows, count, dtype=torch.int32)
         maxima = torch.empty(len(self.codes) // GROUP, count, dtype=torch.int32)
-        total = torch.zeros(count)
-        columns = codes.T.contiguous()
+        total, exponentials = torch.zeros(count), _exponentials(codes, multiplier)
         for block, offsets, out in zip(
             self.codes.split(rows), self.offsets.split(rows), maxima.split(rows // GROUP), strict=True
         ):
-            bits = buffer[: len(block)]
-            if count == 1:
-                torch._int_mm(codes, block.T, out=bits.view(1, -1))
-            else:
-                torch._int_mm(block, columns, out=bits)
-            torch.addcmul(offsets, bits, multiplier, out=bits)
+            bits = exponentials(block, offsets)
             torch.amax(bits.view(-1, GROUP, count), 1, out=out)
             total += bits.view(torch.float32).view(2, -1, count).sum(1).sum(0)
         return maxima, total
@@ -147,6 +145,22 @@ class QuantisedIndex:
                 part.addmv_(windows.index_select(0, piece).view(-1, width).float(), query)
         top = logits.topk(k)
         return top.values, rows.gather(1, top.indices), logits.view(len(queries), -1, GROUP).amax(2)
+
+
+def _exponentials(codes: Tensor, multiplier: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """From users' codes [n, d] and offsets [n, 1] to the int32 `offsets + (users - ZERO) @ codes.T * multiplier`."""
+    if len(codes) == 1:  # a kernel for one column runs at the speed of memory
+        column, excess, factor = codes.T.to(torch.int8), int(ZERO * codes.sum()), int(multiplier.clamp(max=2**30))
+
+        def product(users: Tensor) -> Tensor:
+            return torch._int_mm(users, column).sub_(excess)
+    else:
+        matrix, factor = Int8Matrix(codes, multiplier / SHIFT, WHOLE), SHIFT
+
+        def product(users: Tensor) -> Tensor:
+            return matrix(users).view(torch.int32)
+
+    return lambda users, offsets: torch.add(offsets, sums := product(users), alpha=factor, out=sums)
 
 
 def _best_groups(fans: Tensor, fan_maxima: Tensor, count: int) -> tuple[Tensor, Tensor]:
