@@ -15,11 +15,11 @@ from raysys.config import EncoderSettings
 from raysys.errors import InputError
 from raysys.hardware import loading_dtype
 from raysys.model.adapters import blocks_of
+from raysys.model.batches import Tokens, in_batches
 from raysys.model.hub import load_pretrained
 from raysys.model.prompt import Prompt
-from raysys.model.unpadded import SAMPLES, Bert, Llama, Tokens, Unpadded
+from raysys.model.unpadded import SAMPLES, Bert, Llama, Unpadded
 
-BATCH_TOKENS = {"cpu": 512, "cuda": 32768}
 CHARACTERS_PER_TOKEN = 32  # a generous bound that spares the tokenizer text which would be cut anyway
 
 
@@ -74,25 +74,15 @@ class Encoder(nn.Module):
     def _tokenize(self, texts: list[str]) -> list[Tokens]:
         raise NotImplementedError
 
-    @torch.no_grad()
     def encode(self, texts: list[str], advance: Callable[[list[str]], None] = lambda batch: None) -> Tensor:
-        """Features [texts, width] in float32, computed in batches of similar length."""
+        """Features [texts, width] in float32."""
         tokens = self.tokenize(texts)
         features = torch.empty(len(texts), self.width, device=self.device)
-        for batch in by_length(tokens, BATCH_TOKENS[self.device.type]):
-            features[batch] = self([tokens[index] for index in batch])
+        batches = in_batches(lambda batch: self([tokens[it] for it in batch]), tokens, self.device, padded=not self.unpadded)
+        for batch, found in batches:
+            features[batch] = found
             advance([texts[index] for index in batch])
         return features
-
-
-def by_length(tokens: list[Tokens], budget: int) -> Iterator[list[int]]:
-    """Indices in batches of at most `budget` tokens after padding."""
-    order = sorted(range(len(tokens)), key=lambda index: -len(tokens[index]))
-    start = 0
-    while start < len(order):
-        count = max(1, budget // len(tokens[order[start]]))
-        yield order[start : start + count]
-        start += count
 
 
 class SentenceEncoder(Encoder):

@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 ONEDNN = torch.ops.onednn
 OUTLIERS = 32
 ZERO = 128  # added to inputs, since the fast kernels take only unsigned ones
-MIDDLE = torch.tensor(ZERO + 0.5)  # the cast rounds down
+WHOLE = 1.5 * 2**23  # added to a float32, it leaves the nearest whole number in the low bits
 
 
 class Int8Matrix:
@@ -29,11 +29,13 @@ class _Product:
     def __init__(self, weight: Tensor) -> None:
         steps = weight.abs().amax(1).clamp(min=1e-12) / 127
         self.matrix = Int8Matrix((weight / steps[:, None]).round_(), steps)
+        self.rounder = torch.full((weight.shape[1],), WHOLE + ZERO)  # as a scalar it would not be vectorised
 
     def __call__(self, inputs: Tensor, base: Tensor) -> Tensor:
         """`base + inputs @ weight.T`. It overwrites `inputs`."""
-        steps = inputs.abs().amax(1, keepdim=True).div_(127).add_(1e-20)
-        sums = self.matrix(torch.addcmul(MIDDLE, inputs, steps.reciprocal(), out=inputs).to(torch.uint8))
+        steps = torch.maximum(inputs.amax(1), inputs.amin(1).neg_()).div_(127).add_(1e-20)[:, None]
+        rounded = torch.addcmul(self.rounder, inputs, steps.reciprocal(), out=inputs)
+        sums = self.matrix(rounded.view(torch.int32).to(torch.uint8))
         return torch.addcmul(base, sums, steps, out=sums)
 
 

@@ -14,9 +14,8 @@ from torch.nn.functional import cosine_similarity, scaled_dot_product_attention
 
 from raysys.hardware import int8_is_fast
 from raysys.memory import tune_heap
+from raysys.model.batches import Tokens
 from raysys.model.int8 import Linear
-
-Tokens = list[int]
 
 QUANTISE_FROM = 256  # the width below which rounding costs more time than it saves
 MIN_AGREEMENT = 0.97  # mean cosine between the int8 and the float32 states, both centred

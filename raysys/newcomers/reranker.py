@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from raysys.config import RerankSettings, Settings
 from raysys.hardware import default_device, loading_dtype
 from raysys.model.adapters import load_adapters
-from raysys.model.encoder import BATCH_TOKENS, by_length
+from raysys.model.batches import in_batches
 from raysys.model.hub import load_pretrained
 from raysys.model.unpadded import SAMPLES, Bert
 from raysys.ranking.listing import Listing
@@ -46,20 +46,21 @@ class CrossEncoder(nn.Module):
             self.model(**{name: torch.tensor(rows, device=device) for name, rows in tokens.items()}).logits
         )
 
-    @torch.no_grad()
     def score(self, query: str, texts: list[str]) -> np.ndarray:
         """One user's pairs are batched only with each other, so the result does not depend on other users."""
         scores, pairs = np.zeros(len(texts)), [(query, text) for text in texts]
         tokens = self._tokenize(pairs) if pairs else {"input_ids": []}
-        for batch in by_length(tokens["input_ids"], BATCH_TOKENS[next(self.parameters()).device.type]):
-            if self.unpadded:
-                sides = (
-                    [tokens[name][it] for it in batch] for name in ("input_ids", "token_type_ids") if name in tokens
-                )
-                firsts = torch.cat([run[:, :1] for run in self.unpadded(*sides)])
-                scores[batch] = _relevance(self.model.classifier(self.model.bert.pooler(firsts))).numpy()
-            else:
-                scores[batch] = self([pairs[it] for it in batch]).cpu().numpy()
+
+        def logits(batch: list[int]) -> Tensor:
+            if not self.unpadded:
+                return self([pairs[it] for it in batch])
+            sides = ([tokens[name][it] for it in batch] for name in ("input_ids", "token_type_ids") if name in tokens)
+            firsts = torch.cat([run[:, :1] for run in self.unpadded(*sides)])
+            return _relevance(self.model.classifier(self.model.bert.pooler(firsts)))
+
+        device = next(self.parameters()).device
+        for batch, found in in_batches(logits, tokens["input_ids"], device, padded=not self.unpadded):
+            scores[batch] = found.cpu().numpy()
         return scores
 
 

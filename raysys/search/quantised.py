@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from raysys.hardware import int8_is_fast
 from raysys.memory import tune_heap
-from raysys.model.int8 import ZERO, Int8Matrix
+from raysys.model.int8 import WHOLE, ZERO, Int8Matrix
 from raysys.search.exact import Hits, exact_search
 
 QUANTISE_FROM = 1 << 16  # rows; below, the exact search takes about a millisecond
@@ -27,8 +27,7 @@ QUERIES = 64  # queries a pass
 UNITS_PER_NAT = 2**23 / math.log(2)
 # The bit pattern of 1.0, less the shift that makes the mean error of the exponential zero.
 ONE = round((127 - math.log2(0.5 / math.log(2) ** 2)) * 2**23)
-# Adding WHOLE to a float32 leaves it, rounded, in the low bits. Multiplying by SHIFT pushes the others out.
-WHOLE, SHIFT = 1.5 * 2**23, 2**11
+SHIFT = 2**11  # multiplies the low bits of a sum with WHOLE, and pushes the others out
 PADDING = 2**24  # the bits of a row that is no user's, far below any real one
 MAX_LOGIT = 64.0  # beyond it, the sum over a shard could overflow float32
 MAX_NOISE = 0.05  # largest standard deviation of a quantised logit, in nats
