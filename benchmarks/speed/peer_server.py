@@ -18,6 +18,7 @@ from pydantic_core import to_json
 from sentence_transformers import SentenceTransformer
 
 import raysys
+from raysys.memory import tune_heap
 from raysys.model.hub import fetch
 from raysys.serving.schemas import AudienceRequest
 from raysys.store.folder import USERS
@@ -27,6 +28,7 @@ BLAS_FROM = 8  # queries; below, FAISS's plain loop is the faster
 
 
 def main(folder: str, port: int) -> None:
+    tune_heap()
     model = raysys.load(folder)
     rows, head = range(model.manifest.users), model.network.head
     encoder = SentenceTransformer(str(fetch(model.settings.encoder.model).folder), device="cpu")

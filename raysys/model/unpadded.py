@@ -5,7 +5,7 @@ Only attention needs to know where a text ends, and it takes each run of equally
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from raysys.memory import tune_heap
 from raysys.model.batches import Tokens
 from raysys.model.int8 import Linear
 
+STRIDE = 8  # oneDNN compiles a kernel for each number of tokens, so larger batches are filled to a multiple
 QUANTISE_FROM = 256  # the width below which rounding costs more time than it saves
 MIN_AGREEMENT = 0.97  # mean cosine between the int8 and the float32 states, both centred
 # They only have to wake a model's outlier channels, which are much the same for any text.
@@ -38,12 +39,14 @@ class Unpadded:
     def __call__(self, rows: list[Tokens], types: list[Tokens] | None = None) -> list[Tensor]:
         """The last states [texts, length, d] of each run of equally long rows."""
         runs = [(len(list(run)), length) for length, run in groupby(map(len, rows))]
-        ids, positions = (
-            torch.tensor([it for row in rows for it in row]),
-            torch.cat([torch.arange(length).repeat(count) for count, length in runs]),
+        total = sum(map(len, rows))
+        spare = -total % STRIDE if total > 8 * STRIDE else 0
+        filled = [*runs, (1, spare)] if spare else runs
+        ids, kinds = (
+            torch.tensor([*chain(*table), *[0] * spare]) for table in (rows, types or [[0] * total])
         )
-        kinds = torch.tensor([it for row in types for it in row]) if types else torch.zeros_like(ids)
-        return list(_by_run(self._states(ids, positions, kinds, runs), runs))
+        positions = torch.cat([torch.arange(length).repeat(count) for count, length in filled])
+        return list(_by_run(self._states(ids, positions, kinds, filled)[:total], runs))
 
     def _states(self, ids: Tensor, positions: Tensor, kinds: Tensor, runs: list[tuple[int, int]]) -> Tensor:
         raise NotImplementedError

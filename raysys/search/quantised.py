@@ -24,6 +24,7 @@ BLOCK_SCORES = 1 << 21  # scores alive at once: they should stay in the cache be
 SAMPLE = 4096  # rows that show where a query's likely users lie
 RESCORED = 64  # groups copied at once, which should also stay in the cache
 QUERIES = 64  # queries a pass
+COLUMNS = 16  # queries that fill a vector instruction
 UNITS_PER_NAT = 2**23 / math.log(2)
 # The bit pattern of 1.0, less the shift that makes the mean error of the exponential zero.
 ONE = round((127 - math.log2(0.5 / math.log(2) ** 2)) * 2**23)
@@ -88,9 +89,7 @@ class QuantisedIndex:
         in_range = queries.norm(dim=1) * self.radius + self.bias_reach < MAX_LOGIT
         shift = queries @ self.centre + self.bias_centre
 
-        maxima, total = self._scan(codes, multiplier)
-        fans = maxima.view(-1, FAN, len(queries))
-        fan_maxima = fans.amax(1).T.contiguous()
+        fans, fan_maxima, total = self._scan(codes, multiplier)
         best, groups = _best_groups(fans, fan_maxima, k + k // 2)
         logits, rows, peaks = self._rescore(queries, groups, k)
 
@@ -108,7 +107,7 @@ class QuantisedIndex:
             floor, one = int(floors[query]), slice(query, query + 1)
             near = (fan_maxima[query] > floor).nonzero()[:, 0]
             fan, place = (fans[near, :, query] > floor).nonzero().T
-            if len(fan) > len(maxima) // 4:
+            if len(fan) > len(fans) * FAN // 4:
                 settled[query] = False
             else:
                 logits[one], rows[one], _ = self._rescore(queries[one], (near[fan] * FAN + place)[None], k)
@@ -117,19 +116,22 @@ class QuantisedIndex:
             logits[left], rows[left], log_sum[left] = exact_search(queries[left], self.vectors, self.bias, k)
         return Hits(logits, rows, log_sum)
 
-    def _scan(self, codes: Tensor, multiplier: Tensor) -> tuple[Tensor, Tensor]:
-        """Each group's largest exponential, as bits [groups, q], and the sum of all exponentials [q]."""
+    def _scan(self, codes: Tensor, multiplier: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As bits, the largest exponential of each group [fans, FAN, q] and fan [q, fans]; and the sum of all [q]."""
         count = len(codes)
-        rows = min(len(self.codes), BLOCK_SCORES // count // GROUP * GROUP)
-        maxima = torch.empty(len(self.codes) // GROUP, count, dtype=torch.int32)
-        total, exponentials = torch.zeros(count), _exponentials(codes, multiplier)
-        for block, offsets, out in zip(
-            self.codes.split(rows), self.offsets.split(rows), maxima.split(rows // GROUP), strict=True
-        ):
-            bits = exponentials(block, offsets)
-            torch.amax(bits.view(-1, GROUP, count), 1, out=out)
-            total += bits.view(torch.float32).view(2, -1, count).sum(1).sum(0)
-        return maxima, total
+        spare = -count % COLUMNS if count > 1 else 0
+        exponentials, width = _exponentials(pad(codes, (0, 0, 0, spare)), pad(multiplier, (0, spare))), count + spare
+        fans = torch.empty(len(self.codes) // GROUP // FAN, FAN, width, dtype=torch.int32)
+        step = max(1, BLOCK_SCORES // width // GROUP // FAN)
+
+        def scan(first: int) -> tuple[Tensor, Tensor]:
+            rows = slice(first * FAN * GROUP, (first + step) * FAN * GROUP)
+            bits = exponentials(self.codes[rows], self.offsets[rows])
+            maxima = torch.amax(bits.view(-1, FAN, GROUP, width), 2, out=fans[first : first + step])
+            return maxima.amax(1), bits.view(torch.float32).view(2, -1, width).sum(1)
+
+        fan_maxima, totals = map(torch.cat, zip(*map(scan, range(0, len(fans), step)), strict=True))
+        return fans[:, :, :count], fan_maxima.T[:count].contiguous(), totals.sum(0)[:count]
 
     def _rescore(self, queries: Tensor, groups: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
         """Exact top-k logits and rows [q, k] within the groups [q, g], and each group's best logit [q, g]."""

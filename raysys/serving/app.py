@@ -17,6 +17,7 @@ from raysys.serving.calls import Part
 from raysys.serving.gate import MAX_REQUESTS
 from raysys.serving.http import build_app
 from raysys.serving.keys import Keys
+from raysys.serving.listener import Listener
 from raysys.serving.pins import pin, reference
 from raysys.serving.replicas import EncoderReplica, RankerReplica, RerankerReplica, ShardReplica
 from raysys.serving.router import Pipeline
@@ -26,6 +27,8 @@ from raysys.store.folder import Saved, open_model
 
 # An idle OpenMP thread otherwise spins for milliseconds, on a core that the next stage needs.
 REPLICA_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
+# The router computes little, and would spend more on passing each request among Serve's three threads.
+ROUTER_ENVIRONMENT = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}
 # A dead replica is noticed, and another started, within a second.
 HEALTH: dict[str, Any] = {"health_check_period_s": 1, "graceful_shutdown_wait_loop_s": 0.2}
 
@@ -36,6 +39,7 @@ class Wiring(NamedTuple):
     keys: Keys
     impressions: bool
     batches: int
+    address: tuple[str, int] | None  # where the router listens, if not behind Serve's proxy
 
     def __repr__(self) -> str:
         return "Wiring"  # the URL may hold a password
@@ -43,17 +47,25 @@ class Wiring(NamedTuple):
 
 @serve.ingress()
 class Router:
+    listener: Listener | None = None
+
     async def __init__(self, wiring: Wiring, *shards: DeploymentHandle, **parts: DeploymentHandle) -> None:  # type: ignore[misc]
-        wiring.keys.check_host(serve.context._get_global_client().http_config.host or "")  # type: ignore[union-attr]
-        self.wiring, self.pipeline = wiring, Pipeline(wiring.database, parts, shards, wiring.batches)
+        proxy = serve.context._get_global_client().http_config  # type: ignore[union-attr]
+        wiring.keys.check_host(wiring.address[0] if wiring.address else proxy.host or "")
+        self.pipeline = Pipeline(wiring.database, parts, shards, wiring.batches)
         own = serve.get_replica_context()
         handle = serve.get_deployment_handle(own.deployment, own.app_name)
-        self.routers = Part("router", handle, self.pipeline.metrics)
-        self.upkeep = Upkeep(Writer(self.pipeline))
-        await self.upkeep.start(wiring.configured)
+        upkeep = Upkeep(Writer(self.pipeline))
+        await upkeep.start(wiring.configured)
+        self.routes = build_app(upkeep, wiring.keys, wiring.impressions, Part("router", handle, self.pipeline.metrics))
+        self.listener = wiring.address and Listener(self.routes, *wiring.address)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_app(self.upkeep, self.wiring.keys, self.wiring.impressions, self.routers)
+        return self.routes
+
+    async def __del__(self) -> None:
+        if self.listener:
+            await self.listener.close()
 
     async def families(self) -> list[Any]:
         return self.pipeline.metrics.families()
@@ -74,6 +86,11 @@ def open_checked(arguments: Arguments) -> tuple[Saved, Database]:
 
 
 def build(arguments: Arguments) -> serve.Application:
+    """What the files in serve_configs/ import."""
+    return application(arguments, None)
+
+
+def application(arguments: Arguments, address: tuple[str, int] | None) -> serve.Application:
     saved, database = open_checked(arguments)
     if database.file and len(largest_cluster()) > 1:
         raise InputError("SQLite cannot serve a cluster of several nodes; set the database to a postgresql:// URL")
@@ -91,7 +108,7 @@ def build(arguments: Arguments) -> serve.Application:
     database.engine.dispose()
 
     def deploy(kind: type, name: str, threads: int, gpus: float, queue: int, target: int) -> serve.Deployment:
-        variables = REPLICA_ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
+        variables = (ROUTER_ENVIRONMENT if kind is Router else REPLICA_ENVIRONMENT) | {"OMP_NUM_THREADS": str(threads)}
         options = {"num_cpus": arguments.cpus, "num_gpus": gpus, "runtime_env": {"env_vars": variables}}
         scale: dict[str, Any] = {"num_replicas": arguments.replicas}
         if arguments.max_replicas:
@@ -116,5 +133,5 @@ def build(arguments: Arguments) -> serve.Application:
     }
     if reranks:
         parts["reranker"] = bind(RerankerReplica, "reranker", cores(), arguments.gpus)
-    wiring = Wiring(url, model.name, keys, arguments.impressions, 2 if arguments.max_replicas else 1)
+    wiring = Wiring(url, model.name, keys, arguments.impressions, 2 if arguments.max_replicas else 1, address)
     return deploy(Router, "router", 1, 0, 16 * MAX_REQUESTS, MAX_REQUESTS // 4).bind(wiring, *shards, **parts)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 from playwright.sync_api import expect
@@ -213,3 +214,10 @@ class TestThreeShards:
         assert client.get("/readyz").status_code == 503
         wait_until(lambda: client.get("/readyz").status_code == 200)
         assert client.post("/v1/audience", json=body).json()["results"] == whole
+
+    def test_a_lone_router_comes_back_on_its_port(self, client):
+        (router,) = replicas_of("router")
+        assert client.base_url.port in [it.laddr.port for it in psutil.Process(router).net_connections()]
+        os.kill(router, signal.SIGKILL)
+        wait_until(lambda: replicas_of("router") not in ([], [router]))
+        assert len(client.audience("tent")) == 20
