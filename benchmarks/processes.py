@@ -17,11 +17,10 @@ COMMAND = [sys.executable, "-m", "raysys"]
 
 
 class PeakMemory:
-    """The largest sum of proportional set sizes, which count shared pages once: of `pid`, or of all descendants."""
+    """The largest sum of proportional set sizes, which count shared pages once, of all descendants."""
 
-    def __init__(self, interval: float = 3.0, pid: int | None = None) -> None:
+    def __init__(self, interval: float = 3.0) -> None:
         self.peak, self.interval, self.done = 0, interval, threading.Event()
-        self.only = [psutil.Process(pid)] if pid else None
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._watch, daemon=True).start()
@@ -33,7 +32,7 @@ class PeakMemory:
     def _watch(self) -> None:
         while not self.done.wait(self.interval):
             total = 0
-            for process in self.only or psutil.Process().children(recursive=True):
+            for process in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
                     total += process.memory_full_info().pss
             self.peak = max(self.peak, total)

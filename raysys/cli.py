@@ -1,5 +1,7 @@
 """The command line, which `jobs/` shares."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -232,6 +234,9 @@ def export(
 
 def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Or a small command spends a quarter of its time looking for garbage among the libraries that it imports.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(app(arguments, prog_name="raysys", standalone_mode=False))
     except typer.TyperException as error:

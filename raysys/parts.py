@@ -20,9 +20,9 @@ from raysys.ranking.stock import Stock
 from raysys.search.merge import Audiences
 from raysys.search.shard import Owner, Users, UserShard
 from raysys.store import folder as files
-from raysys.store.folder import Saved, open_model
+from raysys.store.folder import Saved, read_manifest
 from raysys.store.locations import Location
-from raysys.store.rows import load_tensors
+from raysys.store.rows import Tensors, load_tensors
 
 if TYPE_CHECKING:
     from raysys.model.encoder import Encoder
@@ -37,7 +37,7 @@ class Parts:
 
     @property
     def _files(self) -> Location:
-        if open_model(self.saved.files).manifest.name != self.name:
+        if read_manifest(self.saved.files).name != self.name:
             raise InputError(f"{self.folder}: another model has replaced this one since it was loaded; load it again")
         return self.saved.files
 
@@ -60,8 +60,12 @@ class Parts:
         return Catalogue.load(self._files)
 
     @cached_property
+    def _statistics(self) -> Tensors:
+        return load_tensors(self._files / files.PLACEMENT)
+
+    @cached_property
     def placer(self) -> Placer:
-        return Placer.load(self._files, self.catalogue, self.settings.cold)
+        return Placer(self._statistics, self.catalogue, self.settings.cold)
 
     @cached_property
     def profile_encoder(self) -> "Encoder":
@@ -79,8 +83,7 @@ class Parts:
     def new_recommender(self) -> Recommender:
         """With a catalogue of its own to change."""
         folder = self._files
-        fold_in = user_fold_in(load_tensors(folder / files.PLACEMENT))
-        ranker = Ranker(Catalogue.load(folder), load_blend(folder), fold_in)
+        ranker = Ranker(Catalogue.load(folder), load_blend(folder), user_fold_in(self._statistics))
         stock = Stock(ItemFacts.load(folder / files.FACTS))
         return Recommender(ranker, lambda it: NewcomerRanker(it, self.newcomers, self._encode_profiles), stock)
 

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.speed.machine import share_of_limits
 from benchmarks.speed.setting import Result, Setting, agreement, per_second
+from benchmarks.timing import milliseconds
 from raysys.config import EncoderSettings
 from raysys.model.encoder import frozen_encoder
 from raysys.model.hub import fetch
@@ -40,6 +43,7 @@ def exported(peer: Any, folder: str) -> dict[str, Callable[[list[str]], np.ndarr
     )
     axes = {name: {0: "texts", 1: "tokens"} for name in ("ids", "mask")}
     inputs = example["input_ids"], example["attention_mask"]
+    warnings.simplefilter("ignore")  # of tracing; `compare` checks the answers
     torch.onnx.export(
         _Pooled(peer[0].auto_model).eval(), inputs, path, input_names=list(axes), dynamic_axes=axes, dynamo=False
     )
@@ -69,8 +73,12 @@ def compare(setting: Setting) -> list[Result]:
     )
     peer.max_seq_length = halved.max_seq_length = settings.max_tokens
     rate, exact = per_second(ours.encode, texts), peer.encode(texts[:128])
-    details = {"agreement": agreement(ours.encode(texts[:128]).numpy(), exact, 0.99)}
+    details: dict[str, Any] = {"agreement": agreement(ours.encode(texts[:128]).numpy(), exact, 0.99)}
     details["tokens a title"] = round(sum(map(len, ours.tokenize(texts))) / len(texts), 1)
+    weights, each = sum(it.numel() for it in ours.model.encoder.parameters()), iter(texts)
+    single, operations = milliseconds(lambda: ours.encode([next(each)]), 100), 2 * weights * details["tokens a title"]
+    details["in bulk"] = share_of_limits(1000 / rate, 0, operations)
+    details["one title"] = {"ms": round(single, 1)} | share_of_limits(single, weights, operations)
     result = Result("encode", rate, per_second(peer.encode, texts), "titles/s", details)
     with tempfile.TemporaryDirectory() as scratch:
         for name, encode in ({"bfloat16": halved.encode} | exported(peer, scratch)).items():

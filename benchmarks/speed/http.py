@@ -56,7 +56,11 @@ async def measure(url: str, titles: list[str]) -> tuple[dict[str, float], list[s
         audiences = [{user["id"] for user in await ask(text)} for text in titles[:32]]
         await load(CLIENTS, 3)
         (_, alone), (rate, times) = await load(1, 4), await load(CLIENTS, SECONDS)
-    return {"rate": rate, "p99": round(np.percentile(times, 99)), "one client": round(np.median(alone), 1)}, audiences
+    return {
+        "rate": rate,
+        "p99": round(np.percentile(times, 99)),
+        "one client": round(float(np.median(alone)), 1),
+    }, audiences
 
 
 def compare(setting: Setting) -> list[Result]:

@@ -14,6 +14,7 @@ import torch
 
 import raysys
 from benchmarks.scale import K, search_quality
+from benchmarks.speed.machine import share_of_limits
 from benchmarks.speed.setting import Result, Setting
 from benchmarks.timing import milliseconds
 from raysys.store.folder import USERS
@@ -45,6 +46,10 @@ def compare(setting: Setting) -> list[Result]:
             times[name] = min(times.get(name, np.inf), round(milliseconds(call, 5), 1))
         batches = cycle(np.split(queries, len(queries) // size))
         ours = milliseconds(lambda: model.shard.search(next(batches), K), 40)  # noqa: B023
-        details = times | {"recall": round(recall, 4), "largest normaliser error": round(float(errors.max()), 4)}
+        details: dict[str, object] = times | {
+            "recall": round(recall, 4),
+            "largest normaliser error": round(float(errors.max()), 4),
+        }
+        details |= share_of_limits(ours, vectors.numel(), 2 * size * vectors.numel())
         results.append(Result(f"search_{size}", ours, min(times.values()), "ms", details))
     return results

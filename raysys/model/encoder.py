@@ -1,7 +1,7 @@
 """Text to one vector, by a causal LLM or a sentence encoder."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,9 @@ class Encoder(nn.Module):
         """Features [texts, width] in float32."""
         tokens = self.tokenize(texts)
         features = torch.empty(len(texts), self.width, device=self.device)
-        batches = in_batches(lambda batch: self([tokens[it] for it in batch]), tokens, self.device, padded=not self.unpadded)
+        batches = in_batches(
+            lambda batch: self([tokens[it] for it in batch]), tokens, self.device, padded=not self.unpadded
+        )
         for batch, found in batches:
             features[batch] = found
             advance([texts[index] for index in batch])

@@ -42,9 +42,7 @@ class Unpadded:
         total = sum(map(len, rows))
         spare = -total % STRIDE if total > 8 * STRIDE else 0
         filled = [*runs, (1, spare)] if spare else runs
-        ids, kinds = (
-            torch.tensor([*chain(*table), *[0] * spare]) for table in (rows, types or [[0] * total])
-        )
+        ids, kinds = (torch.tensor([*chain(*table), *[0] * spare]) for table in (rows, types or [[0] * total]))
         positions = torch.cat([torch.arange(length).repeat(count) for count, length in filled])
         return list(_by_run(self._states(ids, positions, kinds, filled)[:total], runs))
 

@@ -16,13 +16,13 @@ def words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
 
 
-def attributes_of(profile: str) -> set[str]:
+def terms_of(profile: str) -> set[str]:
     fields = [words(field) for field in re.split("[,;.]", profile)]
     return {term for field in fields for term in (*field, *map(" ".join, pairwise(field)))}
 
 
 def count_attributes(profiles: Iterable[str]) -> Counter[str]:
-    return Counter(term for profile in profiles for term in attributes_of(profile))
+    return Counter(term for profile in profiles for term in terms_of(profile))
 
 
 def common_attributes(counts: Counter[str]) -> list[str]:
@@ -36,7 +36,7 @@ class Attributes:
 
     def matrix(self, profiles: list[str]) -> sparse.csr_array:
         """[profiles, terms], with one spare column so that it is never empty."""
-        rows = [sorted(self.columns[term] for term in attributes_of(text) if term in self.columns) for text in profiles]
+        rows = [sorted(self.columns[term] for term in terms_of(text) if term in self.columns) for text in profiles]
         columns = np.array([column for row in rows for column in row], np.int64)
         starts = np.cumsum([0, *map(len, rows)])
         return sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(rows), len(self.terms) + 1))

@@ -73,9 +73,9 @@ class Fitted:
     @classmethod
     def load(cls, folder: Location) -> "Fitted":
         tensors, terms = load_tensors(folder / files.NEWCOMERS), json.loads((folder / files.ATTRIBUTES).read_bytes())
-        with torch.device("meta"):
-            next_likes = NextLikes(len(tensors["next_likes.bias"]), len(terms) + 1)
-        next_likes.load_state_dict(under("next_likes.", tensors), assign=True)
+        next_likes = NextLikes(items=0, attributes=0)
+        for name, parameter in next_likes.named_parameters():
+            parameter.data = tensors[f"next_likes.{name}"]
         blend = Blend(2, len(SIGNALS))
         blend.load_state_dict(under("blend.", tensors))
         return cls(Attributes(terms), next_likes.eval(), under("text.", tensors), blend)

@@ -38,11 +38,14 @@ class Scorer(nn.Module):
         self.outer = nn.Parameter(torch.zeros(HIDDEN))
 
     def forward(self, signals: Tensor) -> Tensor:
-        """[signals, ...] to [...]. Standardising is folded into the weights, which spares a pass over the signals."""
-        inner, linear = self.inner / self.spread, self.linear / self.spread
-        shift, level = self.shift - inner @ self.centre, self.level - linear @ self.centre
+        """[signals, ...] to [...]. Standardising is folded into the weights, which spares a pass over the signals.
+
+        The hidden layer's tanh(z) is computed as 2 sigmoid(2z) - 1, which can be ten times as fast on a CPU.
+        """
+        inner, linear = 2 * self.inner / self.spread, self.linear / self.spread
+        shift, level = 2 * self.shift - inner @ self.centre, self.level - linear @ self.centre - self.outer.sum()
         scores = [
-            self.outer[None] @ torch.addmm(shift[:, None], inner, chunk).tanh_() + linear[None] @ chunk
+            2 * self.outer[None] @ torch.addmm(shift[:, None], inner, chunk).sigmoid_() + linear[None] @ chunk
             for chunk in signals.flatten(1).split(CHUNK, 1)
         ]
         return (torch.cat(scores, 1) + level).view(signals.shape[1:])

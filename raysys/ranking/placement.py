@@ -14,9 +14,7 @@ from raysys.model.head import spread_of
 from raysys.ranking.catalogue import Catalogue
 from raysys.ranking.neighbours import Lexicon, semantic_neighbours
 from raysys.search.merge import Audiences
-from raysys.store import folder as files
-from raysys.store.locations import Location
-from raysys.store.rows import Tensors, load_tensors
+from raysys.store.rows import Tensors
 
 MAX_ANCHORS = 1 << 15  # the most liked, which bounds the time that placing one item takes
 
@@ -73,10 +71,6 @@ class Placer:
         self.texts = [catalogue.texts[row] for row in self.anchors.tolist()]
         self.features = catalogue.tensors["features"][self.anchors]
         self.embeddings = catalogue.tensors["embeddings"][self.anchors]
-
-    @classmethod
-    def load(cls, folder: Location, catalogue: Catalogue, settings: ColdSettings) -> "Placer":
-        return cls(load_tensors(folder / files.PLACEMENT), catalogue, settings)
 
     @cached_property
     def lexicon(self) -> Lexicon:

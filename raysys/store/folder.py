@@ -83,8 +83,7 @@ def absolute(place: str | Location) -> Location:
     return found.resolve() if isinstance(found, Path) else found
 
 
-def open_model(place: str | Location) -> Saved:
-    folder = absolute(place)
+def read_manifest(folder: Location) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder}: not a model folder (it has no {MANIFEST})")
@@ -92,11 +91,16 @@ def open_model(place: str | Location) -> Saved:
         content = json.loads(path.read_bytes())
         if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
             raise InputError(f"{folder}: the model has format {content['format']}, and this raysys reads {FORMAT}")
-        saved = Saved(folder, Manifest.model_validate(content))
+        return Manifest.model_validate(content)
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}") from None
     except (json.JSONDecodeError, UnicodeError) as error:
         raise InputError(f"{path}: not valid JSON: {first_line(error)}") from None
+
+
+def open_model(place: str | Location) -> Saved:
+    folder = absolute(place)
+    saved = Saved(folder, read_manifest(folder))
     for name, size in saved.manifest.files.items():
         if not (saved.files / name).is_file() or (saved.files / name).stat().st_size != size:
             raise InputError(f"{folder}: {name} is missing or incomplete")

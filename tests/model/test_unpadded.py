@@ -1,11 +1,16 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from raysys.config import EncoderSettings, RerankSettings
 from raysys.data.generated import generate
 from raysys.hardware import int8_is_fast
 from raysys.model import unpadded
+from raysys.model.batches import BATCH_TOKENS, in_batches
 from raysys.model.encoder import frozen_encoder, load_encoder
 from raysys.newcomers.reranker import CrossEncoder
 from tests.tiny import save_tiny_model
@@ -43,3 +48,19 @@ def test_int8_is_close_and_independent_of_the_batch_or_else_not_used(family, tmp
         with monkeypatch.context() as patch:
             patch.setattr(unpadded, name, value)
             torch.testing.assert_close(frozen_encoder(settings, CPU).encode(TEXTS), exact, atol=2e-5, rtol=1e-4)
+
+
+@given(st.lists(st.integers(1, 300), max_size=40), st.booleans(), st.integers(1, 3))
+def test_batches_hold_every_text_once_and_stay_small(lengths, padded, threads):
+    tokens, budget = [[0] * length for length in lengths], BATCH_TOKENS["cpu"]
+    torch.set_num_threads(threads)
+    try:
+        batches = list(in_batches(torch.tensor, tokens, torch.device("cpu"), padded=padded))
+        assert ThreadPoolExecutor(1).submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(1)
+    assert sorted(index for batch, _ in batches for index in batch) == list(range(len(lengths)))
+    for batch, found in batches:
+        own = [lengths[index] for index in batch]
+        assert found.tolist() == batch
+        assert len(own) * max(own) <= budget if padded else sum(own) <= budget + max(own)
