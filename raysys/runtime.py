@@ -1,5 +1,6 @@
 """Joining a Ray cluster, or starting a private one that talks to nothing beyond loopback."""
 
+import gc
 import logging
 import os
 import secrets
@@ -24,6 +25,12 @@ LOOPBACK = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 SERVE = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "raysys.serving.proxy.middlewares"}
+EMBEDDED = {
+    # It has no dashboard. Ray Train would end each run by waiting 12 s for one; this port refuses at once.
+    "RAY_API_SERVER_ADDRESS": "http://127.0.0.1:0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+}
 OBJECT_STORE_BYTES = 3 << 29  # Ray never gives these pages back, so beyond this it spills to disk
 
 
@@ -53,6 +60,18 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Without garbage collection, which takes a quarter of the time that large libraries need to load."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def private_home(folder: Path) -> dict[str, str]:
@@ -100,7 +119,7 @@ def _start_embedded(stack: ExitStack) -> None:
     others = set(psutil.Process().children())
     started: list[psutil.Process] = []
     stack.callback(_stop, started)
-    with environment(private_home(home)):
+    with environment(private_home(home) | EMBEDDED):
         try:
             ray.init(
                 address="local",

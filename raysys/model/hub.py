@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raysys.errors import InputError, first_line
+from raysys.runtime import importing
 
 if TYPE_CHECKING:
     import torch
@@ -43,6 +44,7 @@ def fetch(name: str, revision: str | None = None) -> Pretrained:
     return found
 
 
+@importing()
 def load_pretrained(name: str, revision: str | None, dtype: "torch.dtype", classifier: bool = False) -> tuple[Any, Any]:
     """The tokenizer, and the frozen model: bare, or with its classification head."""
     folder = fetch(name, revision).folder

@@ -20,6 +20,7 @@ from raysys.live.items import Item, Placement
 from raysys.live.state import read_state
 from raysys.ranking.filters import Condition
 from raysys.ranking.listing import Change, Listing, Visitor
+from raysys.runtime import importing
 from raysys.search.merge import Audiences, Partial, share
 from raysys.serving.pins import open_served
 from raysys.serving.view import View
@@ -42,6 +43,7 @@ class Held:
 class Replica:
     """Its methods compute on the event loop, one at a time. Only loading a model happens beside them."""
 
+    @importing()
     def __init__(self, database: str, configured: str, threads: int) -> None:
         import torch
 

@@ -8,17 +8,20 @@ from torch import Tensor
 from raysys.config import TrainSettings
 from raysys.group import Group
 from raysys.model.vocabulary import MOMENTS
+from raysys.runtime import importing
 from raysys.store.rows import Tensors
 
 
 class Engine:
+    @importing()
     def __init__(
         self, network: torch.nn.Module, settings: TrainSettings, dtype: torch.dtype, device: torch.device, group: Group
     ) -> None:
         import deepspeed
 
         # This optional CPU op would be compiled on first use, which needs a compiler and most of a minute.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # Even reading the table of ops would probe them all, for a second.
+        deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
         self.network, self.group = network.to(device), group
         self.trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
         # DeepSpeed allocates whole buckets, and its default ones take gigabytes.

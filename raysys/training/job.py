@@ -19,7 +19,7 @@ from raysys.data.profiles import choose_profile_columns, stream_profiles, users_
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
 from raysys.model.hub import fetch
-from raysys.runtime import ray_session
+from raysys.runtime import importing, ray_session
 from raysys.store.folder import FACTS, Manifest, Outcome, Saved, check_destination, publish
 from raysys.store.locations import Location, file_sizes
 from raysys.training.summary import data_summary, run_summary
@@ -165,6 +165,7 @@ def _train(inputs: Inputs, settings: Settings, work: Location, console: Console)
 
 def _work(plan: "Plan") -> None:
     # Imported on the workers only: transformers and DeepSpeed take seconds that the driver need not spend.
-    from raysys.training.worker import work
+    with importing():
+        from raysys.training.worker import work
 
     work(plan)
