@@ -19,7 +19,7 @@ def training_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def int8_is_fast(device: torch.device) -> bool:
-    """Without VNNI instructions, torch multiplies int8 matrices more slowly than float32 ones."""
+    """Without VNNI instructions, int8 products are slower than float32 ones, and their partial sums can overflow."""
     return device.type == "cpu" and torch.cpu._is_vnni_supported()
 
 

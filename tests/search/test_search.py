@@ -5,10 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
+from raysys.hardware import int8_is_fast
 from raysys.search import quantised
 from raysys.search.exact import exact_search
 from raysys.search.merge import IncompleteError, Partial, merge, share
 from raysys.search.quantised import QuantisedIndex
+
+scans = pytest.mark.skipif(not int8_is_fast(torch.device("cpu")), reason="the int8 scan is used only with VNNI")
 
 
 def partials(queries, vectors, bias, k, shards):
@@ -41,6 +44,7 @@ def clustered(users, width):
 
 
 @pytest.mark.parametrize(("queries", "k", "width"), [(1, 20, 64), (70, 20, 50), (5, 1, 64), (3, 100, 128)])
+@scans
 def test_the_scan_alone_finds_the_exact_lists(monkeypatch, queries, k, width):
     vectors, bias = clustered(70_001, width)
     items = 12 * normalize(vectors[-queries:] + 0.1 * torch.randn(queries, width))
@@ -53,6 +57,7 @@ def test_the_scan_alone_finds_the_exact_lists(monkeypatch, queries, k, width):
 
 
 @pytest.mark.parametrize("case", ["huge queries", "zero query", "an outlier", "huge bias", "near ties", "offset"])
+@scans
 def test_awkward_vectors_still_give_exact_lists(case):
     vectors, bias = clustered(40_000, 32)
     items = 12 * vectors[:4].clone()
@@ -73,6 +78,7 @@ def test_awkward_vectors_still_give_exact_lists(case):
     assert (found.log_sum - expected.log_sum).abs().max() < 0.02
 
 
+@scans
 def test_many_tied_users_are_settled_without_the_exact_search(monkeypatch):
     vectors, bias = clustered(70_001, 64)
     vectors[::200], bias[::200] = vectors[0].clone(), 3.0
