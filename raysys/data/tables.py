@@ -188,7 +188,7 @@ class Table:
                         opening = formats.open_file(connection, path, self.options, names, is_header, tidied)
                         yield stack.enter_context(opening)
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
-            self._explain(error)
+            self._explain(error, tidied)
 
     def _with_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.reset_index(drop=frame.index.name in (None, *frame.columns))
@@ -196,13 +196,13 @@ class Table:
             raise InputError(f"{self.origin}: the table is empty")
         return frame.rename(columns=str)
 
-    def _explain(self, error: Exception) -> NoReturn:
+    def _explain(self, error: Exception, tidied: bool) -> NoReturn:
         if isinstance(error, UnicodeError) or re.search("invalid unicode|utf-?8", str(error), re.IGNORECASE):
             cause = f"the text is not {self.options.encoding}; name its encoding with --encoding (cp1252, utf-16...)"
         else:
             cause = " ".join(re.split("Possible (?:fix|Solution)|\n\n", str(error))[0].split())[:400]
             cause += "; if quotes are escaped by a backslash, pass --set 'read.escape=\\'" * ('\\"' in cause)
-        kind = _UntidyError if re.search("state machine|CSV Error", cause) else InputError
+        kind = _UntidyError if not tidied and re.search("state machine|CSV Error", cause) else InputError
         raise kind(f"{self.origin}: {cause}") from None
 
 

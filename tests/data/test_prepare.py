@@ -84,6 +84,9 @@ def test_a_bad_row_deep_in_the_log_is_named(local_ray, tmp_path):
     long.loc[6000, "user_id"] = None
     with pytest.raises(InputError, match=r"^the interactions DataFrame, row 6001: user_id is empty$"):
         prepared(long, tmp_path)
+    (tmp_path / "log.csv").write_text(INTERACTIONS.to_csv(index=False) + "ragged\n")
+    with pytest.raises(InputError, match=f"log.csv.*Line: {len(INTERACTIONS) + 2}"):
+        prepared(tmp_path / "log.csv", tmp_path)
 
 
 def test_too_little_data_is_explained(local_ray, tmp_path):
