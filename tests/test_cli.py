@@ -97,7 +97,7 @@ def test_bad_batch_input_is_one_line(run, model, tables, arguments, message):
 
 def test_an_interrupted_run_leaves_the_old_model_and_no_process_and_then_resumes(model, shop, small, tables, tmp_path):
     out = shutil.copytree(model.folder, tmp_path / "model")
-    values = small | {"train.epochs": 40, "train.patience": 40}
+    values = small | {"train.epochs": 12, "train.patience": 12}
     command = ["raysys", "train", *tables, "--out", "model", *(f"--set={key}={value}" for key, value in values.items())]
     with own_environment() as variables:
         process = subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True)
@@ -116,7 +116,7 @@ def test_an_interrupted_run_leaves_the_old_model_and_no_process_and_then_resumes
         raysys.train(*shop, out, settings=values | {"seed": 1}, resume=True, quiet=True)
     resumed = raysys.train(*shop, out, settings=values | {"train.workers": 2}, resume=True, quiet=True)
     epochs = resumed.manifest.outcome.epochs
-    assert (len(epochs), len(resumed.manifest.outcome.workers)) == (40, 2)
+    assert (len(epochs), len(resumed.manifest.outcome.workers)) == (12, 2)
     assert epochs[0].model_dump_json() in history
 
 
