@@ -49,8 +49,8 @@ def inputs(model: Model, rows: int) -> Iterator[tuple[str, str, dict[str, pd.Dat
         "likes",
         {"interactions": pd.DataFrame(likes | {"item_id": random.choice(model.catalogue.ids, rows)})},
     )
-    log, items = generate(users=1 + rows // LIKES_A_USER, items=max(80, rows // 100), likes=LIKES_A_USER)
     if rows > 1:  # one is too few to train on
+        log, items = generate(users=1 + rows // LIKES_A_USER, items=max(80, rows // 100), likes=LIKES_A_USER)
         yield "train", "likes", {"interactions": log[:rows], "items": items}
 
 

@@ -123,15 +123,16 @@ class QuantisedIndex:
         exponentials, width = _exponentials(pad(codes, (0, 0, 0, spare)), pad(multiplier, (0, spare))), count + spare
         fans = torch.empty(len(self.codes) // GROUP // FAN, FAN, width, dtype=torch.int32)
         step = max(1, BLOCK_SCORES // width // GROUP // FAN)
-
-        def scan(first: int) -> tuple[Tensor, Tensor]:
-            rows = slice(first * FAN * GROUP, (first + step) * FAN * GROUP)
-            bits = exponentials(self.codes[rows], self.offsets[rows])
-            maxima = torch.amax(bits.view(-1, FAN, GROUP, width), 2, out=fans[first : first + step])
-            return maxima.amax(1), bits.view(torch.float32).view(2, -1, width).sum(1)
-
-        fan_maxima, totals = map(torch.cat, zip(*map(scan, range(0, len(fans), step)), strict=True))
-        return fans[:, :, :count], fan_maxima.T[:count].contiguous(), totals.sum(0)[:count]
+        fan_maxima, totals, rows = [], [], step * FAN * GROUP
+        for block, offsets, maxima in zip(
+            self.codes.split(rows), self.offsets.split(rows), fans.split(step), strict=True
+        ):
+            bits = exponentials(block, offsets)
+            torch.amax(bits.view(-1, FAN, GROUP, width), 2, out=maxima)
+            fan_maxima.append(maxima.amax(1))
+            totals.append(bits.view(torch.float32).view(2, -1, width).sum(1))
+            del bits  # so that the next block reuses its memory, which is in the cache
+        return fans[:, :, :count], torch.cat(fan_maxima).T[:count].contiguous(), torch.cat(totals).sum(0)[:count]
 
     def _rescore(self, queries: Tensor, groups: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
         """Exact top-k logits and rows [q, k] within the groups [q, g], and each group's best logit [q, g]."""
