@@ -8,7 +8,7 @@ from raysys.config import Section, Settings
 OPENING = """# Settings
 
 Give settings in a YAML file (`--config`), one by one (`--set train.workers=2`), or in Python
-(`settings={"train.workers": 2}`). An unknown key is an error. This page is generated from `raysys/config.py`.
+(`settings={"train.workers": 2}`). An unknown key is an error. This page is generated from `raysys/config/`.
 
 | Setting | Default | Meaning |
 |---|---|---|"""

@@ -119,7 +119,7 @@ def evaluate(
         return results
     if split is None:
         with distribute(model, workers, read) as loaded:
-            return loaded.evaluate(interactions, k, out, users=users, history=history, truth=truth)
+            return loaded.evaluate(interactions, k, out, users=users, history=history, truth=truth, items=items)
     loaded = load(model, read)
     if split not in ("time", "random") or interactions is None or items is None or k not in (None, 20):
         raise InputError("--split is time or random, needs --interactions and --items, and scores the top 20")

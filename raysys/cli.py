@@ -170,7 +170,7 @@ def evaluate(
     history: Annotated[str | None, typer.Option(help="New users' first likes.")] = None,
     truth: Annotated[str | None, typer.Option(help="The likes that came next.")] = None,
     recommendations: Annotated[str | None, typer.Option(help="Any system's lists, in place of --model.")] = None,
-    items: Annotated[str | None, typer.Option(help="The items table, for --recommendations and --split.")] = None,
+    items: Annotated[str | None, typer.Option(help="The items table, with those that came after training.")] = None,
     k: Annotated[int | None, typer.Option("--k", help="Length of each list; 20 for known users, otherwise 10.")] = None,
     split: Annotated[str | None, typer.Option(help="time or random: train anew on that split, and score it.")] = None,
     workers: Workers = None,

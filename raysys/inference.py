@@ -12,7 +12,6 @@ from raysys.config import ReadSettings, Settings
 from raysys.data.attributes import read_facts
 from raysys.data.columns import EMBEDDING, ITEM, PROFILE, RANK, SCORE, TEXT, USER, profile_text
 from raysys.data.histories import read_histories
-from raysys.data.interactions import SAMPLED, held_out_likes
 from raysys.data.items import ItemTexts, items_table, stream_texts
 from raysys.data.profiles import distinct_profiles, users_table
 from raysys.data.tables import Source, Table, bare_values
@@ -23,7 +22,7 @@ from raysys.ranking.listing import Change, Listing, Visitor
 from raysys.ranking.recommender import Recommender
 from raysys.search.merge import Audiences, merge
 from raysys.store.folder import Saved
-from raysys.store.locations import Location, locate
+from raysys.store.locations import Location
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -99,28 +98,15 @@ class Model(Parts):
         users: Source | None = None,
         history: Source | None = None,
         truth: Source | None = None,
+        items: Source | None = None,
     ) -> dict[str, Any]:
-        """Score known users on the unseen likes of `interactions`, and new users on `truth`, beside baselines."""
-        from raysys.evaluation.report import write_report
-        from raysys.evaluation.run import NewUsers, evaluate_model
+        """Score known users on the unseen likes of `interactions`, and new users on `truth`, beside baselines.
 
-        check_k(1 if k is None else k)
-        if truth is None and (users is not None or history is not None):
-            raise InputError("--users and --history need --truth, the likes that came next")
-        likes, new_users, sampled = None, None, [False, False]
-        if interactions is not None:
-            likes, sampled[0] = held_out_likes(interactions, "interactions", self._reading)
-        if truth is not None:
-            coming, sampled[1] = held_out_likes(truth, "truth", self._reading)
-            profiles = dict.fromkeys(coming[USER], "")
-            for part in [] if users is None else self._profiles(users):
-                profiles |= {user: part[user] for user in part.keys() & profiles.keys()}
-            new_users = NewUsers(_visitors(profiles, read_histories(history, self._reading)), coming)
-        results, per_user = evaluate_model(self, likes, new_users, k)
-        results["notes"] += [SAMPLED] * any(sampled)
-        if out is not None:
-            write_report(results, per_user, locate(out))
-        return results
+        `items` adds the items that have come since training.
+        """
+        from raysys.evaluation.tables import evaluate_tables
+
+        return evaluate_tables(self, interactions, k, out, users=users, history=history, truth=truth, items=items)
 
     def stream_audience(self, items: Listed, k: int = 20, exclude: Listed = ()) -> Iterator[pd.DataFrame]:
         check_k(k)
@@ -145,11 +131,11 @@ class Model(Parts):
         check_k(k)
         if not 0 <= (spread or 0) <= 10:
             raise InputError(f"spread must be from 0 to 10, got {spread}")
-        conditions, histories = parse_where(where), read_histories(history, self._reading)
+        conditions, histories = parse_where(where), read_histories(history, self.reading)
         admitted = None if among is None else self._ids(among, ITEM)
         changes = [] if items is None else self._changes(items_table(items, self.read))
         size = min(USERS_AT_ONCE, max(1, ROWS_AT_ONCE // min(k, self.manifest.items + len(changes))))
-        visitors = (_visitors(profiles, histories) for profiles in self._profiles(users, size))
+        visitors = (_visitors(profiles, histories) for profiles in self.profiles(users, size))
         return self._map(lambda model: _recommending(model, changes, admitted, conditions, k, spread), visitors)
 
     def _map(self, prepare: Callable[[Parts], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
@@ -157,9 +143,17 @@ class Model(Parts):
         return map(prepare(self), tasks)
 
     @property
-    def _reading(self) -> Settings:
+    def reading(self) -> Settings:
         """With the rating rule of training, where there was one."""
         return self.settings.model_copy(update={"read": self.read})
+
+    def recommender_with(self, items: Source) -> Recommender:
+        """Over the trained catalogue, with the table's items placed in it."""
+        return _with_changes(self, self._changes(items_table(items, self.read)))
+
+    def visitors(self, profiles: dict[str, str], history: Source | None) -> dict[str, Visitor]:
+        """The users of `profiles` as strangers, with what the `history` table says of them."""
+        return _visitors(profiles, read_histories(history, self.reading))
 
     def _changes(self, table: Table) -> list[Change]:
         news = stream_texts(table, self.settings.data.text_columns or [], ITEMS_AT_ONCE, self.catalogue.is_news)
@@ -182,7 +176,7 @@ class Model(Parts):
         table = Table(listed, "among" if column == ITEM else "exclude", [column], options=self.read)
         return [it for batch in table.batches(may_be_empty=column == USER) for it in batch.frame[column].unique()]
 
-    def _profiles(self, users: Listed, size: int = USERS_AT_ONCE) -> Iterator[dict[str, str]]:
+    def profiles(self, users: Listed, size: int = USERS_AT_ONCE) -> Iterator[dict[str, str]]:
         source = users if (ids := bare_values(users)) is None else pd.DataFrame({USER: ids}, dtype=object)
         table = users_table(source, self.read)
         return distinct_profiles(table, self.settings.data.profile_columns or [], size)
@@ -214,12 +208,17 @@ def _placed(model: Parts, items: ItemTexts) -> list[Change]:
     return [Change(item, text, row) for item, text, row in zip(*items, rows, strict=True)]
 
 
-def _recommending(
-    model: Parts, changes: list[Change], among: list[str] | None, where: list[Condition], k: int, spread: float | None
-) -> Callable[[dict[str, Visitor]], pd.DataFrame]:
+def _with_changes(model: Parts, changes: list[Change]) -> Recommender:
     recommender = model.new_recommender() if changes else model.recommender
     for change in changes:
         recommender.update(change)
+    return recommender
+
+
+def _recommending(
+    model: Parts, changes: list[Change], among: list[str] | None, where: list[Condition], k: int, spread: float | None
+) -> Callable[[dict[str, Visitor]], pd.DataFrame]:
+    recommender = _with_changes(model, changes)
     _check_filters(recommender, among, where)
     admitted = recommender.admitted(among, [], where)
 

@@ -1,12 +1,14 @@
 """Which pairs are fitted, which choose settings, and which are only scored."""
 
-from dataclasses import dataclass, replace
+import json
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
+from raysys.store.locations import Location, write_whole
 
 BLOCK = 1 << 20
 HELD_OUT = 0.2  # of items and of the other items' pairs, as in the paper; of all pairs in a split by time
@@ -30,6 +32,10 @@ class Holdout:
         pairs = pairs.where(pairs.split == Split.TRAIN)
         parts = (slice(start, start + BLOCK) for start in range(0, max(1, len(pairs.user)), BLOCK))
         return replace(pairs, split=np.concatenate([self._split(pairs, part, self.item_split) for part in parts]))
+
+    def save(self, path: Location) -> None:
+        item_split = None if self.item_split is None else self.item_split.tolist()
+        write_whole(path, json.dumps(asdict(self) | {"item_split": item_split}).encode())
 
     def _split(self, pairs: Pairs, part: slice, item_split: np.ndarray) -> np.ndarray:
         draw = pairs.draws(self.seed, part)

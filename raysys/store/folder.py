@@ -1,8 +1,6 @@
-"""The manifest of a model folder, and how a finished folder takes the place of an old one."""
+"""A model folder: its files, and the manifest that describes them."""
 
 import json
-import os
-import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +8,10 @@ from pydantic import BaseModel, ValidationError
 
 from raysys.config import Settings
 from raysys.errors import InputError, describe, first_line
-from raysys.store.locations import Location, file_sizes, locate, move, write_whole
+from raysys.store.locations import Location, locate
+from raysys.store.upgrade import manifest_from_format_2
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 USERS = "users"  # a folder of row ranges
 ENCODER = "encoder.safetensors"
@@ -23,6 +22,7 @@ PLACEMENT = "placement.safetensors"
 BLEND = "blend.safetensors"
 NEWCOMERS = "newcomers.safetensors"
 ATTRIBUTES = "attributes.json"
+HOLDOUT = "holdout.json"  # only in a model that was not fitted again on its held-out rows
 RERANKER = "reranker.safetensors"
 
 
@@ -48,6 +48,7 @@ class Outcome(BaseModel):
     workers: list[WorkerUse]
     pools: dict[int, float] = {}  # the reranker's validation NDCG by pool size, with 0 for none
     indexes: list[dict[str, float]] = []  # what was measured of each approximate index when it was built
+    int8: dict[str, float] = {}  # by pretrained model's setting: how closely int8 followed float32 on the catalogue
     held_out: dict[str, Any] | None = None  # scored on raysys's own split, before the final fit
 
 
@@ -89,9 +90,10 @@ def read_manifest(folder: Location) -> Manifest:
         raise InputError(f"{folder}: not a model folder (it has no {MANIFEST})")
     try:
         content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
-            raise InputError(f"{folder}: the model has format {content['format']}, and this raysys reads {FORMAT}")
-        return Manifest.model_validate(content)
+        stored = content.get("format", FORMAT) if isinstance(content, dict) else FORMAT
+        if stored not in (2, FORMAT):
+            raise InputError(f"{folder}: the model has format {stored}, and this raysys reads 2 and {FORMAT}")
+        return Manifest.model_validate(manifest_from_format_2(content) if stored == 2 else content)
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}") from None
     except (json.JSONDecodeError, UnicodeError) as error:
@@ -105,46 +107,3 @@ def open_model(place: str | Location) -> Saved:
         if not (saved.files / name).is_file() or (saved.files / name).stat().st_size != size:
             raise InputError(f"{folder}: {name} is missing or incomplete")
     return saved
-
-
-def check_destination(out: Location) -> None:
-    """Only a model or an empty folder may be replaced. On an object store, nothing is."""
-    is_model = (out / CATALOGUE).is_file() or not isinstance(out, Path)
-    if out.exists() and not (out.is_dir() and (is_model or not any(out.iterdir()))):
-        raise InputError(f"{out}: it exists and is not a model folder; choose another --out")
-
-
-def publish(draft: Location, manifest: Manifest, out: Location) -> None:
-    """Make `draft` the model at `out`, in one step."""
-    check_destination(out)
-    if isinstance(draft, Path) and isinstance(out, Path):
-        write_whole(draft / MANIFEST, manifest.model_dump_json(indent=1).encode())
-        _rename(draft, out)
-        return
-    # An object store cannot rename a folder. Each model gets its own, and the manifest above them names the newest.
-    for name in file_sizes(draft):
-        move(draft / name, out / manifest.name / name)
-    for folder, subfolder in ((out / manifest.name, ""), (out, manifest.name)):
-        content = manifest.model_copy(update={"subfolder": subfolder}).model_dump_json(indent=1)
-        write_whole(folder / MANIFEST, content.encode())
-
-
-def _rename(draft: Path, out: Path) -> None:
-    """Files that the user keeps in the old folder move into the new one."""
-    for name in file_sizes(draft):
-        with (draft / name).open("rb") as file:
-            os.fsync(file.fileno())
-    if not out.exists():
-        draft.rename(out)
-        return
-    previous = out.with_name(f"{out.name}.replaced-{os.getpid()}")
-    try:
-        out.rename(previous)
-        draft.rename(out)
-    finally:
-        if not out.exists():
-            previous.rename(out)
-    for path in previous.iterdir():
-        if not (out / path.name).exists() and path.name != RERANKER:
-            path.rename(out / path.name)
-    shutil.rmtree(previous)

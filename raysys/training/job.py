@@ -20,8 +20,9 @@ from raysys.data.tables import Source, Table
 from raysys.errors import InputError
 from raysys.model.hub import fetch
 from raysys.runtime import importing, ray_session
-from raysys.store.folder import FACTS, Manifest, Outcome, Saved, check_destination, publish
+from raysys.store.folder import FACTS, HOLDOUT, Manifest, Outcome, Saved
 from raysys.store.locations import Location, file_sizes
+from raysys.store.publish import check_destination, publish
 from raysys.training.summary import data_summary, run_summary
 from raysys.training.workspace import PAIRS, check_identity, work_folder
 
@@ -147,6 +148,8 @@ def _train(inputs: Inputs, settings: Settings, work: Location, console: Console)
                 console.print(f"Starting again from the last checkpoint, since {error}")
                 check_room(workers.size, workers.needs, "going on")
     facts.save(work / MODEL / FACTS)
+    if "final" not in holdouts and holdout.kind != "given":
+        holdout.save(work / MODEL / HOLDOUT)
     manifest = Manifest(
         name=uuid.uuid4().hex[:12],
         created=datetime.now(UTC).isoformat(timespec="seconds"),

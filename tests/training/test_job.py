@@ -5,7 +5,7 @@ import torch
 
 import raysys
 from raysys.errors import InputError
-from raysys.store.folder import publish
+from raysys.store.publish import publish
 
 USERS = ["music-fan-2", "pets-fan-6", "camping-fan-8"]
 

@@ -1,56 +1,19 @@
 """Every setting, as one strict tree. Presets are YAML files that override parts of it."""
 
-import codecs
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PositiveInt,
-    PrivateAttr,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, ValidationError, model_validator
 
+from raysys.config.encoders import EncoderSettings, LoraSettings, ProfileSettings, RerankSettings
+from raysys.config.section import Section
+from raysys.config.tables import DataSettings, ReadSettings, Role, TableName
 from raysys.errors import InputError, describe
 
-PRESETS = files("raysys") / "presets"
-
-Role = Literal[
-    "user_id",
-    "item_id",
-    "rating",
-    "weight",
-    "type",
-    "timestamp",
-    "split",
-    "embedding",
-    "rank",
-    "score",
-    "attributes",
-    "expires_at",
-]
-TableName = Literal[
-    "interactions",
-    "items",
-    "users",
-    "history",
-    "among",
-    "exclude",
-    "truth",
-    "recommendations",
-    "user-embeddings",
-    "item-embeddings",
-]
-
-ITEM_ENCODER = "sentence-transformers/all-mpnet-base-v2"
-PROFILE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+__all__ = ["EncoderSettings", "LoraSettings", "ReadSettings", "RerankSettings", "Role", "Settings", "TableName"]
 
 CLICKS = ("view", "click", "play", "read", "watch", "listen")
 PURCHASES = ("purchase", "buy", "order", "transaction")
@@ -62,74 +25,7 @@ TYPE_WEIGHTS = {
     **dict.fromkeys(PURCHASES, 4.0),
 }
 
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class ReadSettings(Section):
-    columns: dict[Role, str] = Field({}, description="The header that holds each role; an empty name ignores the role.")
-    headers: dict[TableName, list[str]] = Field(
-        {}, description="Column names for tables with no header row; a last `...` skips the rest."
-    )
-    separator: str | None = Field(
-        None, min_length=1, max_length=4, description="Field separator; found from the header."
-    )
-    encoding: str = Field("utf-8", description="Encoding of text files.")
-    escape: Literal['"', "\\"] = Field('"', description="What stands before a quote inside a quoted field.")
-    item_lists: int | None = Field(
-        None,
-        description="Each interactions line is a user: a count, then item numbers, to which this is added.",
-    )
-    date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read dates such as 01/02/2024.")
-
-    _remembered: dict[Role, str] = PrivateAttr({})
-
-    def remembering(self, earlier: "ReadSettings") -> "ReadSettings":
-        """A copy that also recognises the columns named for training, but does not insist on them."""
-        copy = self.model_copy(update={"date_order": self.date_order or earlier.date_order})
-        copy._remembered = earlier.columns
-        return copy
-
-    def column_for(self, role: Role) -> str | None:
-        return self.columns.get(role, self._remembered.get(role))
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_codec(cls, name: str) -> str:
-        try:
-            return codecs.lookup(name).name
-        except LookupError:
-            raise ValueError(f"unknown encoding '{name}'") from None
-
-
-class DataSettings(Section):
-    text_columns: list[str] | None = Field(None, min_length=1, description="Item columns to read; those with words.")
-    profile_columns: list[str] | None = Field(None, min_length=1, description="User columns to read; all but ids.")
-    min_rating: float | None = Field(None, description="Lowest rating that is a like; chosen from the scale.")
-    types: dict[str, float] = Field({}, description="Weights of event types, added to the built-in ones.")
-    split: Literal["auto", "random", "time"] = Field(
-        "auto", description="How to hold out rows; auto obeys a `split` column, and is random without one."
-    )
-    refit: bool = Field(True, description="After validating on its own split, fit again on every row.")
-
-
-class LoraSettings(Section):
-    rank: int = Field(0, ge=0, description="LoRA rank; 0 keeps the encoder frozen.")
-    alpha: int = Field(32, gt=0, description="LoRA scale, divided by the rank.")
-    dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on the adapters' input.")
-    layers: int | None = Field(None, ge=1, description="Adapt only this many top layers.")
-
-
-class EncoderSettings(Section):
-    model: str = Field(ITEM_ENCODER, description="A sentence encoder or causal LLM: hub name or folder.")
-    revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
-    max_tokens: int = Field(128, ge=4, description="Tokens of item text that are read.")
-    mean_of_text: bool = Field(True, description="Causal LLMs: add the text's mean state to the last token's.")
-    int8: bool = Field(
-        True, description="Infer in 8-bit integers on a CPU with VNNI instructions; the reranker follows it."
-    )
-    lora: LoraSettings = LoraSettings()
+PRESETS = files("raysys") / "presets"
 
 
 class HeadSettings(Section):
@@ -223,30 +119,6 @@ class RankingSettings(Section):
     )
 
 
-class ProfileSettings(Section):
-    model: str | None = Field(
-        None, description="Reads free-text profiles; MiniLM beside the default encoder, and otherwise `encoder.model`."
-    )
-    revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
-
-
-class RerankSettings(Section):
-    enabled: bool = Field(False, description="Rerank each newcomer's best candidates with a cross-encoder.")
-    model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", description="The cross-encoder: hub name or folder.")
-    revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
-    max_tokens: int = Field(64, ge=8, description="Tokens of a user and an item together.")
-    steps: int = Field(400, ge=0, description="Fine-tuning steps of 32 pairs; 0 keeps it as pretrained.")
-    lora: LoraSettings = Field(
-        LoraSettings(rank=16), description="Its adapters. It has the settings of `encoder.lora`."
-    )
-    pools: list[PositiveInt] = Field([10, 20, 40], min_length=1, description="Pool sizes that validation chooses from.")
-    users: int = Field(1000, ge=1, description="Replayed users that calibrate it and choose the pool.")
-
-    def depth(self, k: int) -> int:
-        """How long a list must be before reranking, to give k after it."""
-        return k + max(self.pools) if self.enabled else k
-
-
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, initialisation and sample order.")
     read: ReadSettings = ReadSettings()
@@ -263,10 +135,7 @@ class Settings(Section):
 
     @property
     def profile_encoder(self) -> EncoderSettings:
-        """A profile is encoded while its user waits, which takes the default item encoder too long."""
-        model = self.profiles.model or (PROFILE_ENCODER if self.encoder.model == ITEM_ENCODER else self.encoder.model)
-        revision = self.encoder.revision if model == self.encoder.model else self.profiles.revision
-        return self.encoder.model_copy(update={"model": model, "revision": revision, "lora": LoraSettings()})
+        return self.profiles.beside(self.encoder)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
