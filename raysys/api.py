@@ -39,35 +39,41 @@ def train(
     item_embeddings: Source | None = None,
     resume: bool = False,
     warm_start: str | Location | None = None,
+    from_export: str | Location | None = None,
     quiet: bool = False,
 ) -> Model:
     """Train a model and save it to the folder `out`. Tables are DataFrames, paths, s3:// URLs or lists of paths.
 
     `config` is a preset or a YAML file, and `settings` overrides it, as in `{"train.workers": 2}`.
     `warm_start` is an earlier model to go on from, whose settings are then the defaults.
+    `from_export` is a folder that `export` wrote; its events, items and erasures are added to the tables.
     """
     from raysys.store.folder import absolute, open_model
 
-    previous = None if warm_start is None else open_model(warm_start)
+    previous = None if warm_start is None else open_model(warm_start).verify()
     if previous and config is not None:
         raise InputError("a warm start takes the earlier model's settings; use --set, and drop --config")
     chosen = load_settings(previous.manifest.settings if previous else config, settings)
     if text_columns:
         chosen = chosen.with_values({"data.text_columns": list(text_columns)})
+    from raysys.data.exports import Export
     from raysys.data.tables import Several, bare_values
     from raysys.training.job import run_training
 
     log, catalogue = (it if (paths := bare_values(it)) is None else Several(paths) for it in (interactions, items))
     embeddings = user_embeddings, item_embeddings
-    run_training(log, catalogue, users, absolute(out), chosen, embeddings, resume, previous, messages(quiet))
-    return load(out)
+    exported = None if from_export is None else Export.open(from_export)
+    run_training(log, catalogue, users, exported, absolute(out), chosen, embeddings, resume, previous, messages(quiet))
+    from raysys.inference import Model
+
+    return Model(open_model(out))
 
 
 def load(model: str | Location, read: ReadSettings | None = None) -> Model:
     """Open a model folder. The model answers in this process, without Ray."""
     from raysys.store.folder import open_model
 
-    saved = open_model(model)
+    saved = open_model(model).verify()
     from raysys.inference import Model
 
     return Model(saved, read)
@@ -82,7 +88,7 @@ def distribute(
     from raysys.distributed import distributed
     from raysys.store.folder import open_model
 
-    return distributed(open_model(model), workers, read)
+    return distributed(open_model(model).verify(), workers, read)
 
 
 def evaluate(

@@ -81,6 +81,9 @@ def train(
     item_embeddings: Annotated[str | None, typer.Option(help="Your recommender's item_id and embedding.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
     warm_start: Annotated[str | None, typer.Option(help="An earlier model to go on from.")] = None,
+    from_export: Annotated[
+        str | None, typer.Option(help="A service's export: add its events, items and erasures.")
+    ] = None,
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
@@ -98,6 +101,7 @@ def train(
         item_embeddings=item_embeddings,
         resume=resume,
         warm_start=warm_start,
+        from_export=from_export,
     )
 
 

@@ -12,6 +12,7 @@ import torch
 
 from raysys.capacity import check_room, choose_workers
 from raysys.config import ReadSettings, TrainSettings
+from raysys.data.history import History
 from raysys.errors import InputError, RaysysError, first_line
 from raysys.inference import Model
 from raysys.parts import Parts
@@ -54,6 +55,9 @@ class RemoteShards:
 
     def look_up(self, ids: Sequence[str | None], items: int) -> Users:
         return combine(self._each("look_up", ids, items))
+
+    def events(self, ids: Sequence[str | None]) -> History:
+        return History.joined(self._each("events", ids))
 
     def most_active(self, count: int) -> list[tuple[int, str]]:
         return [user for found in self._each("most_active", count) for user in found]

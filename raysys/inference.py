@@ -1,6 +1,5 @@
 """The verbs of a saved model, from tables to DataFrames. It answers in this process, without Ray."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -9,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from raysys.config import ReadSettings, Settings
-from raysys.data.attributes import read_facts
+from raysys.data.actions import Action
 from raysys.data.columns import EMBEDDING, ITEM, PROFILE, RANK, SCORE, TEXT, USER, profile_text
-from raysys.data.histories import read_histories
-from raysys.data.items import ItemTexts, items_table, stream_texts
+from raysys.data.history import NOTHING, History, UsersEvents
+from raysys.data.interactions import read_history
+from raysys.data.items import ItemTexts, is_export, items_table, patches_of, require_text_columns, stream_texts
+from raysys.data.patch import ItemPatch
 from raysys.data.profiles import distinct_profiles, users_table
 from raysys.data.tables import Source, Table, bare_values
 from raysys.errors import InputError, check_k
 from raysys.parts import Parts
 from raysys.ranking.filters import Condition, Where, parse_where
-from raysys.ranking.listing import Change, Listing, Visitor
+from raysys.ranking.listing import Change, Listing, Placed, Visitor, visitors_of
 from raysys.ranking.recommender import Recommender
 from raysys.search.merge import Audiences, merge
 from raysys.store.folder import Saved
@@ -27,6 +28,7 @@ from raysys.store.locations import Location
 T = TypeVar("T")
 R = TypeVar("R")
 Listed: TypeAlias = Source | Sequence[str]  # a table, or just its one column
+Asked: TypeAlias = tuple[dict[str, str], History]  # profiles by user id, and those users' later events
 
 ITEMS_AT_ONCE = 4096  # enough to sort into batches of similar length
 SEARCHED_AT_ONCE = 256
@@ -85,9 +87,10 @@ class Model(Parts):
     ) -> pd.DataFrame:
         """`recommend` for one user, without the cost of reading tables. `history` is liked item ids, oldest first."""
         check_k(k)
-        visitor = Visitor(profile_text({PROFILE: profile}, []), list(dict.fromkeys(map(str, history))))
+        liked = list(map(str, history))
+        news = History.of(np.zeros(len(liked), int), liked, Action.VIEW, 1.0, np.nan)
         lists = _recommending(self, [], None, parse_where(where), k, None)
-        return lists({"" if user_id is None else str(user_id): visitor})
+        return lists(({"" if user_id is None else str(user_id): profile_text({PROFILE: profile}, [])}, news))
 
     def evaluate(
         self,
@@ -131,12 +134,12 @@ class Model(Parts):
         check_k(k)
         if not 0 <= (spread or 0) <= 10:
             raise InputError(f"spread must be from 0 to 10, got {spread}")
-        conditions, histories = parse_where(where), read_histories(history, self.reading)
+        conditions, news = parse_where(where), self._news(history)
         admitted = None if among is None else self._ids(among, ITEM)
         changes = [] if items is None else self._changes(items_table(items, self.read))
         size = min(USERS_AT_ONCE, max(1, ROWS_AT_ONCE // min(k, self.manifest.items + len(changes))))
-        visitors = (_visitors(profiles, histories) for profiles in self.profiles(users, size))
-        return self._map(lambda model: _recommending(model, changes, admitted, conditions, k, spread), visitors)
+        tasks = ((profiles, news.of(list(profiles))) for profiles in self.profiles(users, size))
+        return self._map(lambda model: _recommending(model, changes, admitted, conditions, k, spread), tasks)
 
     def _map(self, prepare: Callable[[Parts], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
         """`prepare` runs once in each process that works on the tasks."""
@@ -153,15 +156,32 @@ class Model(Parts):
 
     def visitors(self, profiles: dict[str, str], history: Source | None) -> dict[str, Visitor]:
         """The users of `profiles` as strangers, with what the `history` table says of them."""
-        return _visitors(profiles, read_histories(history, self.reading))
+        visitors = visitors_of(list(profiles.values()), self._news(history).of(list(profiles)))
+        return dict(zip(profiles, visitors, strict=True))
+
+    def _news(self, history: Source | None) -> UsersEvents:
+        return UsersEvents(NOTHING if history is None else read_history(history, self.reading))
 
     def _changes(self, table: Table) -> list[Change]:
-        news = stream_texts(table, self.settings.data.text_columns or [], ITEMS_AT_ONCE, self.catalogue.is_news)
-        placed = {it.id: it for part in self._map(lambda model: partial(_placed, model), news) for it in part}
-        return [
-            placed.get(item, Change(item))._replace(attributes=fields, expires=None if math.isinf(expires) else expires)
-            for item, (fields, expires) in read_facts(table).items()
-        ]
+        said = self._said_in(table)
+        news = [it for it in said if it.text and not it.removed and self.catalogue.is_news(it.id, it.text)]
+        parts = (ItemTexts.of(news[start : start + ITEMS_AT_ONCE]) for start in range(0, len(news), ITEMS_AT_ONCE))
+        placed = {item: rows for part in self._map(lambda model: partial(_placed, model), parts) for item, rows in part}
+        return [Change(item, placed.get(item.id)) for item in said]
+
+    def _said_in(self, table: Table) -> list[ItemPatch]:
+        """What the table says of each item. One that the model lacks needs text, unless it is removed or exported."""
+        columns, trained = self.settings.data.text_columns or [], self.trained_items
+        said: dict[str, ItemPatch] = {}
+        for batch in table.batches(may_be_empty=True):
+            for row, patch in zip(batch.frame.index, patches_of(batch, columns, table.options), strict=True):
+                item = said[patch.id] = patch.added_to(
+                    said.get(patch.id, ItemPatch(patch.id)), trained[patch.id], columns
+                )
+                if not (item.text or item.removed or item.id in trained.rows or is_export(batch)):
+                    require_text_columns(batch, columns)
+                    raise InputError(f"{batch.origin}, row {row}: item {item.id!r} has no text")
+        return list(said.values())
 
     def _texts(self, items: Listed, size: int) -> Iterator[ItemTexts]:
         columns = self.settings.data.text_columns or []
@@ -202,10 +222,10 @@ def _embeddings(model: Parts, items: ItemTexts) -> pd.DataFrame:
     return pd.DataFrame({ITEM: items.ids, EMBEDDING: rows})
 
 
-def _placed(model: Parts, items: ItemTexts) -> list[Change]:
+def _placed(model: Parts, items: ItemTexts) -> list[tuple[str, Placed]]:
     parts = _searched(model, items.texts, model.settings.cold.pool)
     rows = [row for part, *found in parts for row in model.place(items.texts[part], *found)]  # type: ignore[arg-type]
-    return [Change(item, text, row) for item, text, row in zip(*items, rows, strict=True)]
+    return list(zip(items.ids, rows, strict=True))
 
 
 def _with_changes(model: Parts, changes: list[Change]) -> Recommender:
@@ -217,17 +237,20 @@ def _with_changes(model: Parts, changes: list[Change]) -> Recommender:
 
 def _recommending(
     model: Parts, changes: list[Change], among: list[str] | None, where: list[Condition], k: int, spread: float | None
-) -> Callable[[dict[str, Visitor]], pd.DataFrame]:
+) -> Callable[[Asked], pd.DataFrame]:
     recommender = _with_changes(model, changes)
     _check_filters(recommender, among, where)
     admitted = recommender.admitted(among, [], where)
 
-    def recommend(visitors: dict[str, Visitor]) -> pd.DataFrame:
-        fitted = model.shard.look_up(list(visitors), model.manifest.items)
-        lists: list[Listing] = model.shortlists(recommender, fitted, list(visitors.values()), k, admitted, spread)
+    def recommend(asked: Asked) -> pd.DataFrame:
+        profiles, news = asked
+        ids = list(profiles)
+        visitors = visitors_of(list(profiles.values()), news, model.shard.events(ids) if len(news.user) else NOTHING)
+        fitted = model.shard.look_up(ids, model.manifest.items)
+        lists: list[Listing] = model.shortlists(recommender, fitted, visitors, k, admitted, spread)
         lists = [model.reranker.rerank(it, k) for it in lists] if model.reranker else lists
         evidence = ["+".join(it.evidence) for it in lists]
-        return _ranked(USER, list(visitors), ITEM, ((it.ids, it.scores) for it in lists), evidence=evidence)
+        return _ranked(USER, ids, ITEM, ((it.ids, it.scores) for it in lists), evidence=evidence)
 
     return recommend
 
@@ -238,11 +261,6 @@ def _check_filters(recommender: Recommender, among: list[str] | None, where: lis
     if among and (recommender.catalogue.rows(among) < 0).all():
         raise InputError("none of the items in --among is in the catalogue; new items need --items")
     recommender.stock.check(where)
-
-
-def _visitors(profiles: dict[str, str], histories: dict[str, dict[str, float]]) -> dict[str, Visitor]:
-    met = ((user, profile, histories.get(user, {})) for user, profile in profiles.items())
-    return {user: Visitor(profile, list(items), list(items.values())) for user, profile, items in met}
 
 
 def _joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

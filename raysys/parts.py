@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor
 
-from raysys.data.attributes import ItemFacts
 from raysys.errors import InputError
 from raysys.hardware import default_device
 from raysys.newcomers.ranker import Fitted, NewcomerRanker
@@ -16,11 +15,11 @@ from raysys.ranking.listing import Listing, Placed, Visitor
 from raysys.ranking.placement import Placer, user_fold_in
 from raysys.ranking.ranker import Ranker, load_blend
 from raysys.ranking.recommender import Recommender
-from raysys.ranking.stock import Stock
 from raysys.search.merge import Audiences
 from raysys.search.shard import Owner, Users, UserShard
 from raysys.store import folder as files
 from raysys.store.folder import Saved, read_manifest
+from raysys.store.items import TrainedItems
 from raysys.store.locations import Location
 from raysys.store.rows import Tensors, load_tensors
 
@@ -48,7 +47,9 @@ class Parts:
         return TrainedNetwork(self._files / files.ENCODER, self.settings, default_device())
 
     def load_shard(self, rows: range) -> UserShard:
-        return UserShard(self._files / files.USERS, rows, default_device())
+        shard = UserShard(self._files / files.USERS, rows, default_device())
+        shard.load_events(self.saved)
+        return shard
 
     @cached_property
     def shard(self) -> Owner:
@@ -58,6 +59,10 @@ class Parts:
     def catalogue(self) -> Catalogue:
         """As it was trained."""
         return Catalogue.load(self._files)
+
+    @cached_property
+    def trained_items(self) -> TrainedItems:
+        return TrainedItems(self._files)
 
     @cached_property
     def _statistics(self) -> Tensors:
@@ -84,8 +89,9 @@ class Parts:
         """With a catalogue of its own to change."""
         folder = self._files
         ranker = Ranker(Catalogue.load(folder), load_blend(folder), user_fold_in(self._statistics))
-        stock = Stock(ItemFacts.load(folder / files.FACTS))
-        return Recommender(ranker, lambda it: NewcomerRanker(it, self.newcomers, self._encode_profiles), stock)
+        return Recommender(
+            ranker, lambda it: NewcomerRanker(it, self.newcomers, self._encode_profiles), self.trained_items
+        )
 
     @cached_property
     def recommender(self) -> Recommender:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import raysys
+from raysys.data.patch import ItemPatch
 from raysys.errors import InputError
 from raysys.ranking.filters import parse_where
 from raysys.ranking.listing import Change
@@ -127,11 +128,11 @@ def test_rows_of_removed_items_are_reused(model):
     sizes = []
     for turn in range(4):
         for number in range(1500):
-            recommender.update(Change(f"{turn}-{number}", "tent", placed, attributes={"serial": f"{turn}-{number}"}))
+            recommender.update(Change(ItemPatch(f"{turn}-{number}", "tent", {"serial": f"{turn}-{number}"}), placed))
         assert recommender.admitted(None, [], parse_where(f"serial={turn}-7")).sum() == 1
-        sizes.append((len(recommender.catalogue), len(recommender.ranker.slates), len(recommender.stock.attributes)))
+        sizes.append((len(recommender.catalogue), len(recommender.ranker.slates), len(recommender.stock.fields)))
         for number in range(1500):
-            recommender.update(Change(f"{turn}-{number}", removed=True))
+            recommender.update(Change(ItemPatch(f"{turn}-{number}", removed=True)))
     assert len(set(sizes)) == 1
     assert len(recommender.ranker.slates) == 2
     with pytest.raises(InputError, match="no item has"):

@@ -36,7 +36,7 @@ class Setting(NamedTuple):
     def titles(self, count: int) -> list[str]:
         random = np.random.default_rng(0)
         if self.table:
-            texts = list(filter(None, read_catalogue(items_table(self.table, ReadSettings()), None)[0].texts))
+            texts = [it.text for it in read_catalogue([items_table(self.table, ReadSettings())], None)[0] if it.text]
             return [texts[row] for row in random.choice(len(texts), count, replace=count > len(texts))]
         parts = (
             [*map(random.choice, (STYLES, MATERIALS, PRODUCTS)), *random.choice(USES, random.integers(5), False)]

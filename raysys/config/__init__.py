@@ -15,16 +15,6 @@ from raysys.errors import InputError, describe
 
 __all__ = ["EncoderSettings", "LoraSettings", "ReadSettings", "RerankSettings", "Role", "Settings", "TableName"]
 
-CLICKS = ("view", "click", "play", "read", "watch", "listen")
-PURCHASES = ("purchase", "buy", "order", "transaction")
-TYPE_WEIGHTS = {
-    **dict.fromkeys(["dislike", "thumbsdown", "hide", "skip", "return", "refund"], -1.0),
-    **dict.fromkeys(["impression", "removefromcart"], 0.0),
-    **dict.fromkeys(CLICKS, 1.0),
-    **dict.fromkeys(["like", "thumbsup", "save", "share", "wishlist", "cart", "addtocart"], 2.0),
-    **dict.fromkeys(PURCHASES, 4.0),
-}
-
 PRESETS = files("raysys") / "presets"
 
 

@@ -12,6 +12,9 @@ USER: Final = "user_id"
 ITEM: Final = "item_id"
 RATING: Final = "rating"
 WEIGHT: Final = "weight"
+QUANTITY: Final = "quantity"
+ACTION: Final = "action"
+AMOUNT: Final = "amount"
 TYPE: Final = "type"
 TIME: Final = "timestamp"
 SPLIT: Final = "split"
@@ -22,6 +25,7 @@ PROFILE: Final = "profile"
 TEXT: Final = "text"
 ATTRIBUTES: Final = "attributes"
 EXPIRES: Final = "expires_at"
+REMOVED: Final = "removed"
 
 # Between the values of a list. Its second character counts as white space, so in prose it reads as a comma.
 LIST_SEPARATOR = ",\x1f"
@@ -94,14 +98,6 @@ def value_text(value: object) -> str:
 
 def _cells(fields: Mapping[str, object]) -> dict[str, str]:
     return {plain(name): " ".join(value.split()) if isinstance(value, str) else "" for name, value in fields.items()}
-
-
-def item_text(fields: Mapping[str, object], columns: Sequence[str]) -> str:
-    """An item's text, for training and serving alike: its columns joined in order, or `text` if it lacks some."""
-    cells, names = _cells(fields), [plain(column) for column in columns]
-    if TEXT in cells and not cells.keys() >= set(names):
-        names = [TEXT]
-    return ". ".join(filter(None, map(cells.get, names)))
 
 
 def profile_text(fields: Mapping[str, object], columns: Sequence[str]) -> str:

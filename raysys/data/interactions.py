@@ -1,14 +1,17 @@
 """What a row of the interaction log means: a like or not, how strong, when, and in which split."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from raysys.config import TYPE_WEIGHTS, ReadSettings, Settings, TableName
-from raysys.data.columns import ITEM, RATING, SPLIT, TIME, TYPE, USER, WEIGHT, plain
-from raysys.data.pairs import user_keys
+from raysys.config import ReadSettings, Settings, TableName
+from raysys.data.actions import Action, action_of, type_weights
+from raysys.data.cells import numbers, times
+from raysys.data.columns import ACTION, AMOUNT, ITEM, QUANTITY, RATING, SPLIT, TIME, TYPE, USER, WEIGHT, plain
+from raysys.data.history import History
+from raysys.data.keys import user_keys
 from raysys.data.tables import Batch, Source, Table
 from raysys.errors import InputError
 
@@ -31,39 +34,87 @@ SCALES = {1: 1.0, 5: 4.0, 10: 7.0, 100: 70.0}
 
 
 def interactions_table(source: Source, options: ReadSettings, name: TableName = "interactions") -> Table:
-    return Table(source, name, [USER, ITEM], [RATING, WEIGHT, TYPE, TIME, SPLIT], options=options)
+    return Table(source, name, [USER, ITEM], [RATING, WEIGHT, QUANTITY, TYPE, TIME, SPLIT], options=options)
 
 
 def parse(batch: Batch, settings: Settings) -> pd.DataFrame:
-    """The rows with numbers for rating, weight, timestamp and split. A negative weight is a dislike."""
+    """The rows with numbers for action, weight, amount, rating, timestamp and split."""
     frame = batch.frame
-    weight = numbers(batch, WEIGHT).fillna(1.0)
-    if TYPE in frame:
-        known = TYPE_WEIGHTS | {plain(name): value for name, value in settings.data.types.items()}
-        cause = "unknown type {}; give its weight with --set data.types.NAME=1 (0 ignores it, -1 is a dislike)"
-        by_type = _look_up(batch, frame[TYPE].dropna(), known, cause).reindex(frame.index, fill_value=1.0)
-        weight = (weight * by_type).mask((weight < 0) | (by_type < 0), -1.0)
     split = pd.Series(Split.TRAIN.value, index=frame.index)
     if SPLIT in frame:
         cause = "unknown split {}; use train, warm_val, cold_val, warm_test or cold_test"
-        split = _look_up(batch, frame[SPLIT].fillna(""), dict(SPLITS), cause)
+        split = _look_up(batch, frame[SPLIT].fillna(""), SPLITS, cause)
     return frame[[USER, ITEM]].assign(
-        **{
-            RATING: numbers(batch, RATING),
-            WEIGHT: weight,
-            TIME: times(batch, settings.read),
-            SPLIT: split.astype("int8"),
-        }
+        **_actions(batch, settings),
+        **{RATING: numbers(batch, RATING), TIME: times(batch, settings.read), SPLIT: split.astype("int8")},
     )
 
 
-def read_interactions(source: Source, name: TableName, settings: Settings) -> pd.DataFrame:
-    """A whole table, parsed, with signed weights. Only a history may be empty."""
+def _actions(batch: Batch, settings: Settings) -> dict[str, np.ndarray]:
+    """Each row's action, weight and amount, before its rating is judged."""
+    given, quantity = (numbers(batch, name).to_numpy() for name in (WEIGHT, QUANTITY))
+    known, rows = type_weights(settings.data.types), len(batch.frame)
+    # Without a type, a quantity makes a row a purchase, and a weight makes it a like.
+    action = np.select([~np.isnan(quantity), ~np.isnan(given)], [Action.PURCHASE, Action.LIKE], Action.VIEW)
+    weight = np.where(action == Action.PURCHASE, known["purchase"], 1.0)
+    if TYPE in batch.frame:
+        names, typed = batch.frame[TYPE].dropna(), batch.frame[TYPE].notna().to_numpy()
+        cause = "unknown type {}; give its weight with --set data.types.NAME=1 (0 ignores it, -1 is a dislike)"
+        weight[typed] = _look_up(batch, names, known, cause)
+        action[typed] = _look_up(batch, names, {name: action_of(name, it) for name, it in known.items()}, cause)
+    is_purchase = action == Action.PURCHASE
+    action[(given < 0) & (weight >= 0)] = Action.DISLIKE
+    action[is_purchase & (quantity < 0)] = Action.RETURN
+    action[(action == Action.CART) & (quantity < 0)] = Action.UNCART
+    weight = np.where(given < 0, -1.0, weight * np.nan_to_num(given, nan=1.0))
+    weight[is_purchase & (quantity == 0)] = 0
+    amount = np.ones(rows, np.float32)
+    amount = np.where((action == Action.VIEW) & (given > 1), given, amount)  # a count of plays
+    amount = np.where(np.abs(quantity) > 0, np.abs(quantity), amount)
+    return {ACTION: action.astype(np.int8), WEIGHT: weight.astype(np.float32), AMOUNT: amount.astype(np.float32)}
+
+
+def history_of(rows: pd.DataFrame, min_rating: float | None) -> History:
+    """Parsed rows as events. A rating makes its row a like or a dislike; a purchase that is liked stays a purchase."""
+    action, weight, rating = (rows[name].to_numpy() for name in (ACTION, WEIGHT, RATING))
+    if min_rating is not None:
+        liked = (rating >= min_rating) & np.isin(action, [Action.VIEW, Action.CART])
+        action = np.select([rating < min_rating, liked], [Action.DISLIKE, Action.LIKE], action)
+        weight = np.where(rating < min_rating, -1.0, weight)
+    user, item, time, amount = (rows[name].to_numpy() for name in (USER, ITEM, TIME, AMOUNT))
+    return History.of(user, item, action, weight, time, amount)
+
+
+def distinct_pairs(rows: pd.DataFrame, min_rating: float | None) -> pd.DataFrame:
+    """user_id, item_id, signed weight, first timestamp and split, of each pair about which parsed rows say something.
+
+    A pair that is in several splits stays in the earliest, so nothing fitted is ever scored.
+    """
+    splits = []
+    for split in Split:
+        opinions = history_of(rows[rows[SPLIT] == split], min_rating).opinions()
+        frame = pd.DataFrame(dict(zip((USER, ITEM, WEIGHT, TIME), opinions, strict=True)))
+        splits.append(frame.assign(**{SPLIT: np.int8(split)}))
+    pairs = pd.concat(splits, ignore_index=True)
+    return pairs if len(pairs) == len(splits[0]) else pairs.drop_duplicates([USER, ITEM], ignore_index=True)
+
+
+def _read_whole(source: Source, name: TableName, settings: Settings) -> tuple[pd.DataFrame, float | None]:
+    """The parsed rows, and their lowest like. Only a history may be empty."""
     batches = list(interactions_table(source, settings.read, name).batches(may_be_empty=name == "history"))
     nothing = [] if batches else [Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), "")]
     rows = pd.concat([parse(batch, settings) for batch in batches + nothing], ignore_index=True)
-    weights = signed_weights(rows, lowest_like(rows[RATING].max(), settings.data.min_rating))
-    return rows.assign(**{WEIGHT: weights})[weights != 0]
+    return rows, lowest_like(rows[RATING].max(), settings.data.min_rating)
+
+
+def read_interactions(source: Source, name: TableName, settings: Settings) -> pd.DataFrame:
+    """The `distinct_pairs` of a whole table."""
+    return distinct_pairs(*_read_whole(source, name, settings))
+
+
+def read_history(source: Source, settings: Settings) -> History:
+    """A table of interactions that the model was not fitted on."""
+    return history_of(*_read_whole(source, "history", settings))
 
 
 def held_out_likes(source: Source, name: TableName, settings: Settings) -> tuple[pd.DataFrame, bool]:
@@ -81,8 +132,8 @@ def held_out_likes(source: Source, name: TableName, settings: Settings) -> tuple
         if len(keys := np.unique(rows["key"])) > JUDGED_USERS:
             limit = keys[JUDGED_USERS - 1]
             rows = rows[rows["key"] <= limit]
-    liked = signed_weights(rows, lowest_like(highest, settings.data.min_rating)) > 0
-    return rows.loc[liked, [USER, ITEM]].drop_duplicates(), limit < np.iinfo(np.uint64).max
+    pairs = distinct_pairs(rows, lowest_like(highest, settings.data.min_rating))
+    return pairs.loc[pairs[WEIGHT] > 0, [USER, ITEM]], limit < np.iinfo(np.uint64).max
 
 
 def lowest_like(highest: float | None, chosen: float | None) -> float | None:
@@ -97,81 +148,8 @@ def lowest_like(highest: float | None, chosen: float | None) -> float | None:
     return like
 
 
-def signed_weights(rows: pd.DataFrame, min_rating: float | None) -> pd.Series:
-    """Positive for a like, negative for a dislike, zero for a row that says nothing."""
-    return rows[WEIGHT] if min_rating is None else rows[WEIGHT].mask(rows[RATING] < min_rating, -1.0)
-
-
-def distinct_pairs(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row for each user and item, at its first time and its greatest weight. A dislike outweighs any like.
-
-    A pair that is in several splits stays in the earliest, so nothing fitted is ever scored.
-    """
-    pair = [USER, ITEM]
-    repeated = rows.duplicated(pair, keep=False)
-    if not repeated.any():
-        return rows
-    twins = rows[repeated]
-    twins = twins[twins[SPLIT] == twins.groupby(pair)[SPLIT].transform("min")]
-    merged = twins.groupby(pair, as_index=False).agg(
-        **{name: (name, "min") for name in rows if name not in (*pair, WEIGHT)},
-        low=(WEIGHT, "min"),
-        high=(WEIGHT, "max"),
-    )
-    merged[WEIGHT] = merged["high"].mask(merged["low"] < 0, -1.0)
-    return pd.concat([rows[~repeated], merged[list(rows)].astype(rows.dtypes)], ignore_index=True)
-
-
-def _look_up(batch: Batch, names: pd.Series, known: dict[str, float], cause: str) -> pd.Series:
+def _look_up(batch: Batch, names: pd.Series, known: Mapping[str, float], cause: str) -> pd.Series:
     codes, distinct = pd.factorize(names)
     values = pd.Series(np.array([known.get(plain(name), np.nan) for name in distinct])[codes], names.index, float)
     batch.refuse(values.isna(), cause, names)
     return values
-
-
-def _cells(batch: Batch, column: str) -> pd.Series:
-    """The column's non-empty cells."""
-    cells = batch.frame[column].str.strip()
-    return cells[cells.notna() & (cells != "")]
-
-
-def _floats(cells: pd.Series) -> pd.Series:
-    """NaN for what is no number. Arrow parses several times as fast as `pd.to_numeric`."""
-    numeric = cells.where(cells.str.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"))
-    return pd.Series(pa.array(numeric).cast(pa.float64()).to_numpy(zero_copy_only=False).copy(), cells.index)
-
-
-def numbers(batch: Batch, column: str) -> pd.Series:
-    if column not in batch.frame:
-        return pd.Series(np.nan, batch.frame.index)
-    cells = _cells(batch, column)
-    batch.refuse(cells.str.fullmatch(r"[1-9]\d{0,2},\d{3}"), f"{column} {{}} is ambiguous; drop the comma", cells)
-    values = _floats(cells.str.replace(",", "."))
-    batch.refuse(~np.isfinite(values), f"{column} {{}} is not a number", cells)
-    return values.reindex(batch.frame.index)
-
-
-def times(batch: Batch, options: ReadSettings, column: str = TIME) -> pd.Series:
-    """Numbers as they are, and dates as seconds since 1970."""
-    if column not in batch.frame:
-        return pd.Series(np.nan, batch.frame.index)
-    cells = _cells(batch, column)
-    values = _floats(cells)
-    if np.isfinite(values.to_numpy()).all():
-        return values.reindex(batch.frame.index)
-    dates = cells[values.isna()]
-    day_or_month = dates.str.match(r"\d{1,2}[/.-]\d{1,2}[/.-]")
-    if options.date_order is None:
-        cause = f"{column} {{}} could be day or month first; pass --set read.date_order=dmy or mdy"
-        batch.refuse(day_or_month, cause, dates)
-    for form, chosen, day_first in (
-        ("ISO8601", dates, False),
-        ("mixed", dates[day_or_month], options.date_order == "dmy"),
-        ("mixed", dates[~day_or_month & ~dates.str.fullmatch(r"[\d,. ]+")], False),
-    ):
-        left = chosen[values[chosen.index].isna()]
-        parsed = pd.to_datetime(left, format=form, dayfirst=day_first, utc=True, errors="coerce")
-        values[left.index] = (parsed - pd.Timestamp("1970", tz="UTC")).dt.total_seconds()
-    advice = "; ignore the column with --column timestamp=" if column == TIME else ""
-    batch.refuse(~np.isfinite(values), f"{column} {{}} is not a time{advice}", cells)
-    return values.reindex(batch.frame.index)

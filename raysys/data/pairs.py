@@ -9,13 +9,9 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from raysys.data.columns import USER
+from raysys.data.keys import mix
 
 LISTS = ("item", "weight", "split", "time")
-
-
-def user_keys(ids: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
-    """A stable 64-bit hash of each id. Users are stored in its order, so any range of rows is a fair sample."""
-    return pd.util.hash_array(np.asarray(ids, dtype=object), categorize=False)
 
 
 @dataclass(frozen=True)
@@ -60,8 +56,8 @@ class Pairs:
 
     def draws(self, seed: int, part: slice = slice(None)) -> np.ndarray:
         """A number from 0 to 1 for each pair, which depends on nothing but the pair and the seed."""
-        items = pd.util.hash_array(self.item[part].astype(np.int64) + (seed << 32))
-        return pd.util.hash_array(self.keys[self.user[part]] ^ items) / 2.0**64
+        items = mix(self.item[part].astype(np.int64) + (seed << 32))
+        return mix(self.keys[self.user[part]] ^ items) / 2.0**64
 
     def matrix(self, items: int) -> sparse.csr_array:
         """Signed weights [users, items]."""
@@ -69,8 +65,3 @@ class Pairs:
 
     def likes(self, split: int) -> "Pairs":
         return self.where((self.split == split) & (self.weight > 0))
-
-
-def damp(weights: np.ndarray) -> np.ndarray:
-    """Weights above 1 grow as their logarithm, so that a thousand plays do not drown every other row."""
-    return np.where(weights > 1, 1 + np.log(np.maximum(weights, 1)), weights).astype(np.float32)

@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,23 @@ import pyarrow as pa
 import ray
 
 from raysys.config import Settings
-from raysys.data.columns import ITEM, RATING, SPLIT, TEXT, TIME, USER, WEIGHT
+from raysys.data.actions import Action
+from raysys.data.columns import ACTION, ITEM, RATING, SPLIT, TEXT, TIME, USER, WEIGHT
 from raysys.data.holdout import Holdout, random_holdout, time_holdout
-from raysys.data.interactions import Split, distinct_pairs, lowest_like, parse, signed_weights
+from raysys.data.interactions import Split, distinct_pairs, history_of, lowest_like, parse
 from raysys.data.items import ItemTexts
-from raysys.data.pairs import Pairs, damp, user_keys
+from raysys.data.keys import user_keys
+from raysys.data.pairs import Pairs
 from raysys.data.tables import Table
 from raysys.errors import InputError
+from raysys.store.events import EVENTS_SUFFIX, save_events
 from raysys.store.locations import Location, move
 from raysys.store.rows import load_parquet, part_path, parts_of, save_parquet
 
 PART_BYTES = 16 << 20  # of input, for each partition of the users
 MIN_ITEMS = 10
 TIME_SAMPLE = 100_000
+FILE_ROWS = 1 << 40  # more than any file has
 SAMPLE_USERS = 512  # that a thinned sample keeps of an item, on average
 
 
@@ -35,6 +40,7 @@ class Log:
 
     folder: Location
     users: int
+    items: ItemTexts  # those of the model
     counts: dict[str, int]
     min_rating: float | None
     fingerprint: str
@@ -62,29 +68,48 @@ def quietly() -> Iterator[None]:
         logger.setLevel(before[1])
 
 
-def prepare(table: Table, items: ItemTexts, settings: Settings, folder: Location) -> Log:
-    """Write every user's train and validation pairs to `folder`, in ranges of user rows. Test rows are only counted."""
-    files, catalogue = table.parts(), pd.Index(items.ids)
-    partitions = 1 + table.size() // PART_BYTES
+def prepare(
+    tables: Sequence[Table],
+    items: ItemTexts,
+    settings: Settings,
+    folder: Location,
+    removed_items: Collection[str] = (),
+    erased_users: Collection[str] = (),
+) -> Log:
+    """Write every user's train and validation pairs to `folder`, in ranges of user rows. Test rows are only counted.
+
+    One of the `removed_items` stays only if the log names it, since its likes still tell of its users' tastes.
+    """
+    files, catalogue = [file for table in tables for file in table.parts()], pd.Index(items.ids)
+    partitions, erased = 1 + sum(table.size() for table in tables) // PART_BYTES, pd.Index(list(erased_users))
 
     def check(task: dict[str, np.ndarray]) -> Iterator[pa.Table]:
-        for batch in files[task["id"][0]].batches(may_be_empty=True):
-            rows = parse(batch, settings)
+        number = int(task["id"][0])
+        for batch in files[number].batches(may_be_empty=True):
+            rows = parse(batch, settings.model_copy(update={"read": files[number].options}))
+            user, ids = pd.factorize(rows[USER])
+            rows["erased"] = ids.isin(erased)[user]
+            rows["arrival"] = number * FILE_ROWS + rows.index
             rows[ITEM] = catalogue.get_indexer(rows[ITEM]).astype(np.int32)
             rows[RATING] = rows[RATING].mask(rows[SPLIT] == Split.TEST)
-            user, ids = pd.factorize(rows[USER])
             rows["part"] = ((user_keys(ids) >> 32) * partitions >> 32).astype(np.int32)[user]
             yield pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
 
     tasks = ray.data.range(len(files), override_num_blocks=len(files))
     checked = tasks.map_batches(check, batch_size=1).materialize()  # type: ignore[arg-type]
     min_rating = lowest_like(checked.max(RATING), settings.data.min_rating)
+    kept = ~catalogue.isin(list(removed_items))
+    if not kept.all():
+        kept[_named_items(checked)] = True
+        items = ItemTexts(*(list(compress(column, kept)) for column in items))
+    row_of = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
 
     def write(rows: pa.Table) -> pa.Table:
-        return _write_partition(rows.to_pandas(), len(catalogue), min_rating, partitions, folder)
+        frame = rows.to_pandas()
+        return _write_partition(frame.assign(**{ITEM: row_of[frame[ITEM]]}), kept.sum(), min_rating, partitions, folder)
 
     # Each report has figures for every item, so they are added up as they come.
-    likes, first_seen = np.zeros(2 * len(catalogue), np.int64), np.full(len(catalogue), np.inf)
+    likes, first_seen = np.zeros(2 * len(items.ids), np.int64), np.full(len(items.ids), np.inf)
     reports = []
     for report in _by(checked, "part", partitions, write).iter_rows():
         likes += np.frombuffer(report["likes"], np.int64)
@@ -92,16 +117,27 @@ def prepare(table: Table, items: ItemTexts, settings: Settings, folder: Location
         reports.append({name: report[name] for name in ("part", "users", "counts", "digest", "times")})
     start = 0
     for report in sorted(reports, key=lambda report: report["part"]):
-        move(folder / f"{report['part']}.draft", part_path(folder, range(start, start + report["users"]), ".parquet"))
+        for suffix in (".parquet", EVENTS_SUFFIX):
+            move(folder / f"{report['part']}{suffix}", part_path(folder, range(start, start + report["users"]), suffix))
         start += report["users"]
 
     counts = {name: sum(int(report["counts"][name]) for report in reports) for name in reports[0]["counts"]}
     if counts["rows read"] == counts["rows with unknown items"]:
-        raise InputError(f"{table.origin}: none of its item ids is in the items table")
+        raise InputError(f"{tables[0].origin}: none of its item ids is in the items table")
     content = f"{sum(int(report['digest']) for report in reports) % 2**64}{items}"
     fingerprint = hashlib.sha256(content.encode()).hexdigest()
     times = np.concatenate([np.frombuffer(report["times"]) for report in reports])
-    return Log(folder, start, counts, min_rating, fingerprint, likes.reshape(2, -1), first_seen, times)
+    return Log(folder, start, items, counts, min_rating, fingerprint, likes.reshape(2, -1), first_seen, times)
+
+
+def _named_items(checked: ray.data.Dataset) -> np.ndarray:
+    """The catalogue rows that train or validation rows name."""
+
+    def named(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {ITEM: np.unique(rows[ITEM][(rows[ITEM] >= 0) & (rows[SPLIT] != Split.TEST) & ~rows["erased"]])}
+
+    found = checked.select_columns([ITEM, SPLIT, "erased"]).map_batches(named, batch_size=None)  # type: ignore[arg-type]
+    return np.concatenate([np.zeros(0, int), *(batch[ITEM] for batch in found.iter_batches(batch_size=None))])
 
 
 def _by(rows: ray.data.Dataset, key: str, groups: int, function: Any) -> ray.data.Dataset:
@@ -119,26 +155,30 @@ def _write_partition(
     user, ids = pd.factorize(rows[USER], sort=True)
     keys = user_keys(ids)
     order = np.argsort(keys, kind="stable")
-    rows = rows.assign(**{USER: order.argsort()[user], WEIGHT: signed_weights(rows, min_rating)})[
-        [USER, ITEM, WEIGHT, TIME, SPLIT]
-    ]
+    rows = rows.assign(**{USER: order.argsort()[user]}).sort_values("arrival")
 
     def leave_out(reason: str, kept: pd.DataFrame) -> pd.DataFrame:
         counts[reason] = len(rows) - len(kept)
         return kept
 
     rows = leave_out("rows with unknown items", rows[rows[ITEM] >= 0])
+    rows = leave_out("rows of erased users", rows[~rows["erased"]])
     rows = leave_out("test rows, set aside", rows[rows[SPLIT] != Split.TEST])
-    rows = leave_out("rows of zero weight", rows[rows[WEIGHT] != 0])
-    rows = leave_out("duplicate pairs", distinct_pairs(rows))
+    events = history_of(rows[rows[SPLIT] == Split.TRAIN], min_rating).condensed()
+    rows = leave_out(
+        "rows of zero weight", rows[(rows[WEIGHT] != 0) | rows[RATING].notna() | (rows[ACTION] == Action.UNCART)]
+    )
+    rows = leave_out("duplicate pairs", distinct_pairs(rows, min_rating))
     counts["dislikes (hidden, not learned)"] = int((rows[WEIGHT] < 0).sum())
     counts["likes"] = int((rows[WEIGHT] > 0).sum())
 
     rows = rows.iloc[np.lexsort((rows[ITEM], rows[TIME], rows[USER]))]
     user, kept = pd.factorize(rows[USER].to_numpy())
-    columns = rows[ITEM].to_numpy(), damp(rows[WEIGHT].to_numpy()), rows[SPLIT].to_numpy(), rows[TIME].to_numpy()
+    columns = (rows[name].to_numpy() for name in (ITEM, WEIGHT, SPLIT, TIME))
     pairs = Pairs(ids[order[kept]], keys[order[kept]], user, *columns)
-    save_parquet(pairs.table(), folder / f"{part}.draft")
+    save_parquet(pairs.table(), folder / f"{part}.parquet")
+    events = events._replace(user=pd.Index(kept).get_indexer(events.user))
+    save_events(events.where(events.user >= 0), len(kept), folder / f"{part}{EVENTS_SUFFIX}")
 
     fitted = pairs.likes(Split.TRAIN)
     first_seen = np.full(items, np.inf)
@@ -159,9 +199,9 @@ def _write_partition(
     return pa.Table.from_pylist([report])
 
 
-def plan_holdout(log: Log, items: ItemTexts, settings: Settings) -> Holdout:
+def plan_holdout(log: Log, settings: Settings) -> Holdout:
     """The table's own split if it validates on both cold and warm items; otherwise one made from its train rows."""
-    has_text = np.array([bool(text) for text in items.texts])
+    has_text = np.array([bool(text) for text in log.items.texts])
     fitted, validating = log.likes > 0
     usable = has_text & fitted
     if usable.sum() < MIN_ITEMS:
@@ -185,11 +225,12 @@ def plan_holdout(log: Log, items: ItemTexts, settings: Settings) -> Holdout:
     return holdout
 
 
-def item_samples(log: Log, items: ItemTexts, holdout: Holdout, thinned: bool = False) -> ray.data.Dataset:
+def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.Dataset:
     """One row for each item that has text and fitted likes: `item`, `text`, `users` and their `weights`.
 
     A `thinned` sample keeps a popular item's users by chance, and weighs them up to match.
     """
+    items = log.items
     chance = np.minimum(1, SAMPLE_USERS / log.likes[0].clip(min=1) if thinned else np.ones(len(items.ids)))
     parts, texts = parts_of(log.folder, ".parquet"), pa.array(items.texts, pa.large_string())
     has_text = np.array([bool(text) for text in items.texts])

@@ -9,7 +9,7 @@ import pandas as pd
 from raysys.config import ReadSettings
 from raysys.data.columns import USER, listed, profile_text
 from raysys.data.items import NOT_TEXT_NAME
-from raysys.data.pairs import user_keys
+from raysys.data.keys import user_keys
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
 

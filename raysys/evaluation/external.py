@@ -7,9 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from raysys.config import ReadSettings, Settings
+from raysys.data.cells import numbers
 from raysys.data.columns import ITEM, RANK, SCORE, SPLIT, USER, WEIGHT
-from raysys.data.interactions import SAMPLED, Split, held_out_likes, numbers, read_interactions
-from raysys.data.items import items_table, read_catalogue
+from raysys.data.interactions import SAMPLED, Split, held_out_likes, read_interactions
+from raysys.data.items import ItemTexts, items_table, read_catalogue
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
 from raysys.evaluation.diagnosis import against_popularity, diagnose, verdict
@@ -23,7 +24,7 @@ def evaluate_lists(
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """`interactions`, which the system was trained on, give the popularity baseline."""
     settings = Settings(read=options)
-    (ids, texts), _ = read_catalogue(items_table(items, options), None, text_required=False)
+    ids, texts = ItemTexts.of(read_catalogue([items_table(items, options)], None, text_required=False)[0])
     likes, sampled = held_out_likes(truth, "truth", settings)
     if likes.empty:
         raise InputError("the truth table has no held-out likes")

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from raysys.config import CLICKS, PURCHASES
+from raysys.data.actions import CLICKS, PURCHASES
 from raysys.live.database import Database
 
 WINDOW_SECONDS = 7 * 24 * 3600

@@ -18,6 +18,7 @@ from raysys.newcomers.next_likes import NextLikes
 from raysys.newcomers.replay import SHOWN
 from raysys.newcomers.retrieval import Bm25, nearest, union
 from raysys.ranking.blend import Blend
+from raysys.ranking.listing import Placed
 from raysys.ranking.placement import standardise
 from raysys.ranking.ranker import Ranked, Ranker, top_k
 from raysys.ranking.signals import SIGNALS as USUAL_SIGNALS
@@ -88,6 +89,14 @@ class NewcomerRanker:
         self.catalogue.tensors["meaning"] = fitted.text["meaning"].clone()
         self._texts = list(self.catalogue.texts)
         self._by_word: WeakKeyDictionary[Slate, sparse.csr_array] = WeakKeyDictionary()
+        self._reworded: dict[int, None] = {}  # the rows of warm items whose text has changed
+        self._reworded_by_word: sparse.csr_array | None = None
+
+    def reword(self, row: int, text: str, placed: Placed | None) -> None:
+        """Give a warm item another text, or with no placement its trained one. What its likes taught stays."""
+        self.catalogue.texts[row] = text
+        self.meaning[row] = torch.tensor(placed["meaning"]) if placed else self.fitted.text["meaning"][row]
+        self._reworded[row], self._reworded_by_word = None, None
 
     def with_blend(self, blend: Blend) -> None:
         self.fitted = replace(self.fitted, blend=blend)
@@ -111,6 +120,10 @@ class NewcomerRanker:
             if slate not in self._by_word:
                 self._by_word[slate] = self.bm25.index([self.catalogue.texts[row] for row in slate.rows.tolist()])
             scores.index_copy_(1, slate.rows, torch.from_numpy((queries @ self._by_word[slate]).toarray()))
+        if self._reworded:
+            if self._reworded_by_word is None:
+                self._reworded_by_word = self.bm25.index([self.catalogue.texts[row] for row in self._reworded])
+            scores[:, list(self._reworded)] = torch.from_numpy((queries @ self._reworded_by_word).toarray())
         return scores
 
     def query(self, profile: str, recent: list[int]) -> str:

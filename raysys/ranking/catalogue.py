@@ -45,9 +45,12 @@ class Catalogue:
         return np.array([self._rows.get(item, -1) for item in ids], dtype=np.int64)
 
     def is_news(self, item: str, text: str) -> bool:
-        """An unknown item, or a cold one whose text has changed. A warm item stays as it was trained."""
+        """An unknown item, or one whose text has changed."""
         row = self._rows.get(item)
-        return row is None or bool(self.cold[row] and text != self.texts[row])
+        return row is None or text != self.texts[row]
+
+    def is_warm(self, item: str) -> bool:
+        return item in self._rows and not self.cold[self._rows[item]]
 
     def put(self, item: str, text: str, placed: Placed) -> int:
         """Write a cold item into its row, or into the first free one."""

@@ -1,9 +1,12 @@
 """What goes into a recommendation and what comes out, as plain values that pass between processes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from raysys.data.history import NOTHING, History
+from raysys.data.patch import ItemPatch
 
 Placed = dict[str, np.ndarray]  # an item's row of each of the catalogue's tensors
 
@@ -13,7 +16,7 @@ class Visitor(NamedTuple):
 
     profile: str = ""
     history: Sequence[str] = ()  # distinct items, oldest first
-    weights: Sequence[float] | None = None  # of the history, negative for a dislike; by default all are likes
+    weights: Sequence[float] | None = None  # with any trained events of those items; by default all are likes
 
 
 class Listing(NamedTuple):
@@ -26,12 +29,21 @@ class Listing(NamedTuple):
 
 
 class Change(NamedTuple):
-    """An item as it now is. What is None stays as it was trained."""
+    """All that has been said of an item since training, and where that places it."""
 
-    id: str
-    text: str = ""
+    said: ItemPatch
     placed: Placed | None = None
     embedding: np.ndarray | None = None  # in place of the placed one
-    attributes: Mapping[str, object] = {}
-    expires: float | None = None
-    removed: bool = False
+
+
+def visitors_of(profiles: Sequence[str], news: History, trained: History = NOTHING) -> list[Visitor]:
+    """The users of both histories are positions in `profiles`, and their items are ids."""
+    if not len(news.user):
+        return list(map(Visitor, profiles))
+    weights = trained.merge(news).opinions().by_user()
+    met: list[dict[str, float]] = [{} for _ in profiles]
+    news = news.where(news.time.argsort(kind="stable"))
+    for user, item in zip(news.user.tolist(), news.item.tolist(), strict=True):
+        if item in weights.get(user, ()):
+            met[user][item] = weights[user][item]
+    return [Visitor(profile, list(own), list(own.values())) for profile, own in zip(profiles, met, strict=True)]

@@ -15,16 +15,18 @@ from raysys.ranking.ranker import Ranked, Ranker, top_k
 from raysys.ranking.signals import likes_of
 from raysys.ranking.stock import Stock
 from raysys.search.shard import Users
+from raysys.store.items import TrainedItems
 
 NEW_UP_TO = 10  # likes; an unknown user with more is folded in, and ranked as a known one
 
 
 class Recommender:
     def __init__(
-        self, ranker: Ranker, newcomers: Callable[[Ranker], NewcomerRanker], stock: Stock | None = None
+        self, ranker: Ranker, newcomers: Callable[[Ranker], NewcomerRanker], trained: TrainedItems | None = None
     ) -> None:
-        """Only `update` and `admitted` need a stock."""
-        self.ranker, self.catalogue, self._load_newcomers, self.stock = ranker, ranker.catalogue, newcomers, stock
+        """Only `update` and `admitted` need the `trained` items."""
+        self.ranker, self.catalogue, self._load_newcomers, self.trained = ranker, ranker.catalogue, newcomers, trained
+        self.stock = trained and Stock(trained.all())
 
     @cached_property
     def newcomers(self) -> NewcomerRanker:
@@ -32,18 +34,23 @@ class Recommender:
 
     def update(self, change: Change) -> None:
         """No other item's score moves."""
-        assert self.stock and self.newcomers  # loading the latter gives the catalogue its last column
-        if change.placed is not None and not change.removed and self.catalogue.is_news(change.id, change.text):
-            self.ranker.put(change.id, change.text, change.placed)
-        if (row := int(self.catalogue.rows([change.id])[0])) < 0:
+        assert self.stock and self.trained
+        newcomers = self.newcomers  # loading it gives the catalogue its last column
+        item = change.said.over(self.trained[change.said.id])
+        if item.text and self.catalogue.is_news(item.id, item.text):
+            if self.catalogue.is_warm(item.id):
+                newcomers.reword(int(self.catalogue.rows([item.id])[0]), item.text, change.placed)
+            elif change.placed is not None and not item.removed:
+                self.ranker.put(item.id, item.text, change.placed)
+        if (row := int(self.catalogue.rows([item.id])[0])) < 0:
             return
         if change.embedding is not None and self.catalogue.cold[row]:
             self.ranker.move(row, torch.tensor(change.embedding))
-        if change.removed:
+        if item.removed:
             self.stock.clear(row)
             self.ranker.remove(row)
         else:
-            self.stock.put(row, change.attributes, change.expires)
+            self.stock.put(row, item)
             self.catalogue.tensors["available"][row] = bool(self.catalogue.texts[row]) or not self.catalogue.cold[row]
 
     def admitted(self, among: list[str] | None, exclude: list[str], where: Sequence[Condition]) -> Tensor:

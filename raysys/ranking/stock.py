@@ -1,14 +1,15 @@
-"""Which items a shop's rules admit: those that have not expired, and whose attributes pass a filter."""
+"""Which items a shop's rules admit: those that are neither removed nor expired, and whose attributes pass a filter."""
 
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from raysys.data.attributes import Attributes, ItemFacts, attributes_of
+from raysys.data.attributes import values_of
 from raysys.data.columns import plain
+from raysys.data.patch import ItemPatch
 from raysys.errors import InputError
 from raysys.ranking.filters import ORDERS, Condition
 
@@ -16,10 +17,11 @@ from raysys.ranking.filters import ORDERS, Condition
 class Stock:
     """One entry for each row of the catalogue."""
 
-    def __init__(self, trained: ItemFacts) -> None:
-        self.trained, self.expires = trained, np.array(trained.expires)
-        self.attributes: dict[int, Attributes] = dict(enumerate(trained.attributes))
+    def __init__(self, items: Sequence[ItemPatch]) -> None:
+        self.expires = np.array([_listed_until(item) for item in items])
+        self.fields = {row: item.fields for row, item in enumerate(items) if not item.removed}
         self._holders: dict[str, dict[str, set[int]]] = {}  # the rows with each value, of names that were asked for
+        self._names = {plain(name) for name in set().union(*self.fields.values())}
 
     def check(self, where: Sequence[Condition]) -> None:
         """Refuse what is far likelier a slip than a wish."""
@@ -30,26 +32,21 @@ class Stock:
             if value := next(filter(condition.cannot_read, values), None):
                 raise InputError(f"where: the {condition.name} {value!r} is not a plain number, like 1249.5")
 
-    def put(self, row: int, fields: Mapping[str, object], expires: float | None) -> None:
-        """`fields` lie over what training knew of the item, and a null hides its namesake."""
+    def put(self, row: int, item: ItemPatch) -> None:
         self.clear(row)
-        is_trained, given = row < len(self.trained.expires), set(map(plain, fields))
-        kept = self.trained.attributes[row] if is_trained else {}
-        self.attributes[row] = {name: kept[name] for name in kept.keys() - given} | attributes_of(fields)
-        for name in self._holders.keys() & self.attributes[row].keys():
-            for value in self.attributes[row][name]:
-                self._holders[name].setdefault(value, set()).add(row)
+        self.fields[row] = item.fields
+        self._names.update(map(plain, item.fields))
+        for holders, value in self._indexed(item.fields):
+            holders.setdefault(value, set()).add(row)
         if row >= len(self.expires):
             self.expires = np.append(self.expires, np.full(row + 1024 - len(self.expires), math.inf))
-        usual = self.trained.expires[row] if is_trained else math.inf
-        self.expires[row] = usual if expires is None else expires
+        self.expires[row] = _listed_until(item)
 
     def clear(self, row: int) -> None:
-        for name, values in self.attributes.pop(row, {}).items():
-            for value in set(values) if name in self._holders else ():
-                self._holders[name][value].discard(row)
-                if not self._holders[name][value]:
-                    del self._holders[name][value]
+        for holders, value in self._indexed(self.fields.pop(row, {})):
+            holders.get(value, set()).discard(row)
+            if not holders.get(value):
+                holders.pop(value, None)
 
     def admitted(self, where: Sequence[Condition], size: int) -> np.ndarray:
         """[size]. An item that lacks an attribute passes only `ne`."""
@@ -62,12 +59,23 @@ class Stock:
             admitted &= ~matching if condition.test == "ne" else matching
         return admitted
 
+    def _indexed(self, fields: Mapping[str, object]) -> Iterator[tuple[dict[str, set[int]], str]]:
+        for name, cell in fields.items():
+            if (holders := self._holders.get(plain(name))) is not None:
+                yield from ((holders, value) for value in values_of(cell))
+
     def _holders_of(self, name: str) -> dict[str, set[int]]:
-        if name not in self._holders:
+        if name in self._names and name not in self._holders:
             holders = defaultdict(set)
-            for row, attributes in self.attributes.items():
-                for value in attributes.get(name, ()):
-                    holders[value].add(row)
-            if holders:
-                self._holders[name] = dict(holders)
+            for row, fields in self.fields.items():
+                for cell in (cell for spelling, cell in fields.items() if plain(spelling) == name):
+                    for value in values_of(cell):
+                        holders[value].add(row)
+            self._holders[name] = dict(holders)
         return self._holders.get(name, {})
+
+
+def _listed_until(item: ItemPatch) -> float:
+    if item.removed:
+        return -math.inf
+    return math.inf if item.expires is None else item.expires

@@ -6,8 +6,11 @@ import pyarrow as pa
 import torch
 from scipy import sparse
 
-from raysys.data.pairs import Pairs, user_keys
-from raysys.store.rows import Tensors
+from raysys.data.keys import user_keys
+from raysys.data.pairs import Pairs
+from raysys.store.rows import Tensors, spans
+
+CHECKED_KEYS = 64
 
 
 def directory_of(pairs: Pairs) -> Tensors:
@@ -34,6 +37,11 @@ class Directory:
         self.offsets = tensors["history_offsets"].numpy()[ends]
         self.items, self.weights = tensors["history_items"].numpy(), tensors["history_weights"].numpy()
 
+    def is_keyed_right(self) -> bool:
+        """Whether `find` finds a sample of the stored ids. If it did not, every user would pass for a stranger."""
+        rows = np.arange(0, len(self.keys), 1 + len(self.keys) // CHECKED_KEYS)
+        return np.array_equal(self.find(self.ids_of(rows)), rows)
+
     def ids_of(self, rows: np.ndarray) -> np.ndarray:
         return self.ids.take(rows.ravel()).to_numpy(zero_copy_only=False).reshape(rows.shape)
 
@@ -52,9 +60,7 @@ class Directory:
 
     def histories(self, rows: np.ndarray, items: int) -> sparse.csr_array:
         """Signed weights [rows, items]. Row -1 is empty."""
-        lengths = np.where(rows >= 0, self.offsets[rows + 1] - self.offsets[rows], 0)
-        owner = np.repeat(np.arange(len(rows)), lengths)
-        places = np.arange(len(owner)) + (self.offsets[rows] - lengths.cumsum() + lengths)[owner]
+        owner, places = spans(self.offsets, rows)
         return sparse.csr_array((self.weights[places], (owner, self.items[places])), (len(rows), items))
 
     def likes(self, items: int) -> sparse.csr_array:

@@ -9,10 +9,16 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.data.history import History
+from raysys.errors import InputError
 from raysys.search.directory import Directory
 from raysys.search.exact import Hits
 from raysys.search.merge import Partial, join
 from raysys.search.quantised import Search, scanner
+from raysys.store import folder as files
+from raysys.store.events import StoredEvents, events_from_format_2
+from raysys.store.folder import Saved
+from raysys.store.items import read_item_ids
 from raysys.store.locations import Location
 from raysys.store.rows import Tensors, load_tensors, overlaps
 
@@ -36,13 +42,16 @@ def combine(answers: Sequence[Users]) -> Users:
 
 
 class Owner(Protocol):
-    """Whatever answers for some users: a segment, a shard, or shards in other processes."""
+    """Whatever answers for some users: a shard, or shards in other processes."""
 
     def search(self, items: np.ndarray, k: int, with_embeddings: bool = False, excluded: Sequence[str] = ()) -> Partial:
         """The k likeliest users for item vectors [items, width]."""
 
     def look_up(self, ids: Sequence[str | None], items: int) -> Users:
         """The users that it owns, and zeros for the others."""
+
+    def events(self, ids: Sequence[str | None]) -> History:
+        """What the users that it owns had done by training. Its users are positions in `ids`, and its items are ids."""
 
     def most_active(self, count: int) -> list[tuple[int, str]]:
         """At least the `count` users with most likes, each after their number of likes."""
@@ -86,9 +95,14 @@ class Segment:
                 return Hits(logits[kept].view(len(rows), k), rows[kept].view(len(rows), k), log_sum)
             depth *= 4
 
-    def look_up(self, ids: Sequence[str | None], items: int) -> Users:
+    def find(self, ids: Sequence[str | None]) -> np.ndarray:
+        """Each user's row in this segment, or -1."""
         rows = self.directory.find(np.array([user or "" for user in ids], dtype=object))
         rows[np.isin(rows, self.removed)] = -1
+        return rows
+
+    def look_up(self, ids: Sequence[str | None], items: int) -> Users:
+        rows = self.find(ids)
         vectors, embeddings = (_floats(table, rows) * (rows >= 0)[:, None] for table in (self.vectors, self.embeddings))
         return Users(self.directory.histories(rows, items), vectors, embeddings)
 
@@ -105,14 +119,23 @@ class UserShard:
 
     def __init__(self, folder: Location, rows: range, device: torch.device) -> None:
         self.rows, self.segments = rows, []
+        self.stored: StoredEvents | None = None
         for path, part, within in overlaps(folder, rows, ".safetensors"):
             segment = Segment(part[within], load_tensors(path), within.start, device)
+            if not segment.directory.is_keyed_right():
+                raise InputError(f"{path}: its users are not stored under their keys; the file is damaged")
             if device.type == "cpu" and path.with_suffix(INDEX).exists():
                 from raysys.search.approximate import ApproximateIndex
 
                 index = ApproximateIndex.load(path.with_suffix(INDEX), segment.vectors, segment.bias, within.start)
                 segment.index = index.search
             self.segments.append(segment)
+
+    def load_events(self, saved: Saved) -> None:
+        """For `events`."""
+        self.item_ids = read_item_ids(saved.files)
+        if any(name.startswith(files.EVENTS) for name in saved.manifest.files):
+            self.stored = StoredEvents(saved.files / files.EVENTS, self.rows)
 
     def ids(self) -> list[str]:
         return [user for segment in self.segments for user in segment.directory.ids.to_pylist()]
@@ -127,6 +150,17 @@ class UserShard:
 
     def look_up(self, ids: Sequence[str | None], items: int) -> Users:
         return combine([segment.look_up(ids, items) for segment in self.segments])
+
+    def events(self, ids: Sequence[str | None]) -> History:
+        if self.stored is None:
+            found = events_from_format_2(self.look_up(ids, len(self.item_ids)).history)
+        else:
+            rows = np.full(len(ids), -1)
+            for segment in self.segments:
+                own = segment.find(ids)
+                rows[own >= 0] = segment.rows.start + own[own >= 0]
+            found = self.stored.of(rows)
+        return found._replace(item=self.item_ids.take(found.item).to_numpy(zero_copy_only=False))
 
     def most_active(self, count: int) -> list[tuple[int, str]]:
         return [user for segment in self.segments for user in segment.most_active(count)]

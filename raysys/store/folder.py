@@ -1,19 +1,22 @@
 """A model folder: its files, and the manifest that describes them."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import xxhash
 from pydantic import BaseModel, ValidationError
 
 from raysys.config import Settings
 from raysys.errors import InputError, describe, first_line
-from raysys.store.locations import Location, locate
+from raysys.store.locations import Location, file_sizes, locate
 from raysys.store.upgrade import manifest_from_format_2
 
 FORMAT = 3
 MANIFEST = "manifest.json"
 USERS = "users"  # a folder of row ranges
+EVENTS = "events"  # another; format 2 has none
 ENCODER = "encoder.safetensors"
 ITEMS = "items.parquet"
 FACTS = "facts.parquet"
@@ -65,6 +68,7 @@ class Manifest(BaseModel):
     warm_start: str | None = None  # the model that this one went on from
     outcome: Outcome
     files: dict[str, int]  # bytes
+    checksums: dict[str, str] = {}  # XXH3; format 2 has none
     subfolder: str = ""  # of the files
 
 
@@ -77,6 +81,22 @@ class Saved(NamedTuple):
     @property
     def files(self) -> Location:
         return self.folder / self.manifest.subfolder if self.manifest.subfolder else self.folder
+
+    def verify(self) -> "Saved":
+        """Read every file, and refuse the model if one is not what training wrote."""
+        for name, expected in self.manifest.checksums.items():
+            if _checksum(self.files / name) != expected:
+                raise InputError(f"{self.folder}: {name} is damaged: its checksum differs; copy the model again")
+        return self
+
+
+def checksums_of(folder: Location) -> dict[str, str]:
+    return {name: _checksum(folder / name) for name in file_sizes(folder)}
+
+
+def _checksum(path: Location) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
 
 
 def absolute(place: str | Location) -> Location:

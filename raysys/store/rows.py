@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -79,3 +80,10 @@ def overlaps(folder: Location, rows: range, suffix: str) -> Iterator[tuple[Locat
             reached = stop
     if reached != rows.stop:
         raise InputError(f"{folder}: a {suffix} file is missing, the one with row {reached}")
+
+
+def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry in `rows` of a ragged array: its row's position in `rows`, and its own place. Row -1 is empty."""
+    lengths = np.where(rows >= 0, offsets[rows + 1] - offsets[rows], 0)
+    owner = np.repeat(np.arange(len(rows)), lengths)
+    return owner, np.arange(len(owner)) + (offsets[rows] - lengths.cumsum() + lengths)[owner]

@@ -11,16 +11,20 @@ from rich.console import Console
 
 from raysys.backbone.imported import Imported, open_imported
 from raysys.config import EncoderSettings, RerankSettings, Settings
-from raysys.data.attributes import ItemFacts, read_facts
+from raysys.data.actions import type_weights
+from raysys.data.exports import Export, erased_users
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import interactions_table, parse
 from raysys.data.items import ItemTexts, items_table, read_catalogue
+from raysys.data.patch import ItemPatch
 from raysys.data.profiles import choose_profile_columns, stream_profiles, users_table
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
 from raysys.model.hub import fetch
 from raysys.runtime import importing, ray_session
-from raysys.store.folder import FACTS, HOLDOUT, Manifest, Outcome, Saved
+from raysys.store.events import move_events
+from raysys.store.folder import EVENTS, FACTS, HOLDOUT, Manifest, Outcome, Saved, checksums_of
+from raysys.store.items import save_facts
 from raysys.store.locations import Location, file_sizes
 from raysys.store.publish import check_destination, publish
 from raysys.training.summary import data_summary, run_summary
@@ -37,9 +41,9 @@ KEPT_BY_WARM_START = ("encoder", "head", "vocabulary", "backbone", "cold", "prof
 
 
 class Inputs(NamedTuple):
-    log: Table
-    items: ItemTexts
-    facts: ItemFacts
+    logs: list[Table]
+    items: list[ItemPatch]
+    erased_users: set[str]
     imported: Imported | None
     profiles: Table | None
     profiles_digest: int
@@ -50,6 +54,7 @@ def run_training(
     interactions: Source,
     items: Source,
     users: Source | None,
+    export: Export | None,
     out: Location,
     settings: Settings,
     embeddings: tuple[Source | None, Source | None],
@@ -60,11 +65,15 @@ def run_training(
     started = time.monotonic()
     check_destination(out)
     log = interactions_table(interactions, settings.read)
+    exports = [*filter(None, [export]), *Export.behind(log)]
+    settings = _with_exported_types(settings, exports)
     for opening in log.openings():
         parse(opening, settings)
-    catalogue = items_table(items, settings.read)
-    texts, columns = read_catalogue(catalogue, settings.data.text_columns)
-    facts = ItemFacts.of(read_facts(catalogue), texts.ids)
+    logs, catalogues = [log], [items_table(items, settings.read)]
+    if export:
+        logs += [] if export in exports[1:] else [export.events]
+        catalogues.append(export.items)
+    catalogue, columns = read_catalogue(catalogues, settings.data.text_columns)
     imported = open_imported(*embeddings, settings.read)
     if imported and settings.cold.update == "retrain":
         raise InputError("cold.update=retrain would replace the imported embeddings; use cold.update=fold-in")
@@ -79,11 +88,18 @@ def run_training(
     )
     with work_folder(out, resume) as work:
         with ray_session():
-            inputs = Inputs(log, texts, facts, imported, profiles, digest, previous)
+            inputs = Inputs(logs, catalogue, erased_users(exports), imported, profiles, digest, previous)
             manifest, draft = _train(inputs, settings, work, console)
         publish(draft, manifest, out)
     console.print(run_summary(manifest, out, time.monotonic() - started))
     return manifest
+
+
+def _with_exported_types(settings: Settings, exports: list[Export]) -> Settings:
+    """A type that the service took has the weight that it had there, unless the settings know it."""
+    known = type_weights(settings.data.types)
+    exported = {name: weight for export in exports for name, weight in export.type_weights().items()}
+    return settings.with_values({"data.types": {name: it for name, it in exported.items() if name not in known}})
 
 
 def _check_warm_start(earlier: Manifest, settings: Settings, imported: Imported | None) -> None:
@@ -113,12 +129,14 @@ def _train(inputs: Inputs, settings: Settings, work: Location, console: Console)
     from raysys.training.plan import MODEL, OUTCOME, Fit, Plan
     from raysys.training.progress import show_progress
 
-    table, items, facts, imported, profiles, digest, previous = inputs
+    tables, catalogue, erased, imported, profiles, digest, previous = inputs
     workers = choose_workers(settings.train)
     with quietly():
-        log = prepare(table, items, settings, work / PAIRS)
+        removed = [item.id for item in catalogue if item.removed]
+        log = prepare(tables, ItemTexts.of(catalogue), settings, work / PAIRS, removed, erased)
+        items = log.items
         settings = settings.with_values({"data.min_rating": log.min_rating}).sized(log.users)
-        holdout = plan_holdout(log, items, settings)
+        holdout = plan_holdout(log, settings)
         console.print(data_summary(log, items, settings, None if previous else holdout))
         if log.users < workers.size:
             raise InputError(f"{log.users} users are too few for {workers.size} workers")
@@ -126,7 +144,7 @@ def _train(inputs: Inputs, settings: Settings, work: Location, console: Console)
         if previous or (holdout.kind != "given" and settings.data.refit):
             holdouts["final"] = Holdout("given")
         thinned = settings.train.softmax == "sampled"
-        samples = {name: item_samples(log, items, rule, thinned) for name, rule in holdouts.items()}
+        samples = {name: item_samples(log, rule, thinned) for name, rule in holdouts.items()}
     identity = {
         "data": f"{log.fingerprint} {digest}",
         "imported embeddings": imported.width if imported else None,
@@ -147,7 +165,9 @@ def _train(inputs: Inputs, settings: Settings, work: Location, console: Console)
                     raise
                 console.print(f"Starting again from the last checkpoint, since {error}")
                 check_room(workers.size, workers.needs, "going on")
-    facts.save(work / MODEL / FACTS)
+    by_id = {item.id: item for item in catalogue}
+    save_facts([by_id[item] for item in items.ids], settings.data.text_columns or [], work / MODEL / FACTS)
+    move_events(log.folder, work / MODEL / EVENTS)
     if "final" not in holdouts and holdout.kind != "given":
         holdout.save(work / MODEL / HOLDOUT)
     manifest = Manifest(
@@ -162,6 +182,7 @@ def _train(inputs: Inputs, settings: Settings, work: Location, console: Console)
         warm_start=previous.manifest.name if previous else None,
         outcome=Outcome.model_validate_json((work / OUTCOME).read_bytes()),
         files=file_sizes(work / MODEL),
+        checksums=checksums_of(work / MODEL),
     )
     return manifest, work / MODEL
 

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from raysys.config import Settings
-from raysys.data.interactions import distinct_pairs, interactions_table, lowest_like, parse, signed_weights
+from raysys.data.interactions import distinct_pairs, interactions_table, lowest_like, parse
 from raysys.errors import InputError
 
 
@@ -17,8 +17,8 @@ def parsed(values=None, **columns):
     [(["1", "3,5", "4", "5"], [0, 0, 1, 1]), ([0, 5, 6, 7, 10], [0, 0, 0, 1, 1]), ([-1, 0, 1], [0, 0, 1])],
 )
 def test_a_low_rating_is_no_like_on_any_scale(ratings, liked):
-    rows = parsed(rating=ratings)
-    assert (signed_weights(rows, lowest_like(rows["rating"].max(), None)) > 0).tolist() == liked
+    rows = parsed(item_id=list(map(str, range(len(ratings)))), rating=ratings)
+    assert (distinct_pairs(rows, lowest_like(rows["rating"].max(), None))["weight"] > 0).tolist() == liked
 
 
 def test_an_unknown_scale_needs_the_setting():
@@ -55,11 +55,11 @@ def test_bad_cells_are_named(columns, message):
         parsed(**columns)
 
 
-def test_repeats_keep_the_earliest_split_the_strongest_like_and_any_dislike():
+def test_repeats_keep_the_earliest_split_the_strongest_like_and_a_return():
     rows = parsed(
         item_id=["a", "a", "b", "b", "c", "c", "d"],
         type=["view", "purchase", "purchase", "return", "view", "purchase", "view"],
         split=["train", "train", "train", "train", "train", "warm_val", "cold_val"],
     )
-    merged = distinct_pairs(rows).sort_values("item_id")
-    assert merged[["weight", "split"]].to_numpy().tolist() == [[4, 0], [-1, 0], [1, 0], [1, 1]]
+    merged = distinct_pairs(rows, None).sort_values("item_id")
+    assert merged[["weight", "split"]].to_numpy(float).round(2).tolist() == [[2.39, 0], [-1, 0], [1, 0], [1, 1]]

@@ -7,7 +7,7 @@ from raysys.data import prepare as preparing
 from raysys.data.generated import generate
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import Split, interactions_table
-from raysys.data.items import items_table, read_catalogue
+from raysys.data.items import ItemTexts, items_table, read_catalogue
 from raysys.data.pairs import Pairs
 from raysys.data.prepare import item_samples, plan_holdout, prepare, quietly
 from raysys.errors import InputError
@@ -15,12 +15,12 @@ from raysys.store.rows import parts_of, read_table
 
 SETTINGS = Settings()
 INTERACTIONS, ITEMS = generate(users=200, items=80)
-TEXTS = read_catalogue(items_table(ITEMS, SETTINGS.read), None)[0]
+TEXTS = ItemTexts.of(read_catalogue([items_table(ITEMS, SETTINGS.read)], None)[0])
 
 
 def prepared(source, folder):
     with quietly():
-        log = prepare(interactions_table(source, SETTINGS.read), TEXTS, SETTINGS, folder / "pairs")
+        log = prepare([interactions_table(source, SETTINGS.read)], TEXTS, SETTINGS, folder / "pairs")
     return log, Pairs.from_table(read_table(log.folder, range(log.users)))
 
 
@@ -42,7 +42,7 @@ def test_partitions_and_row_order_change_nothing(whole, tmp_path, monkeypatch):
     expected = INTERACTIONS.drop_duplicates(["user_id", "item_id"])
     assert log.counts["duplicate pairs"] == len(INTERACTIONS) - len(expected) > 0
     with quietly():
-        samples = item_samples(log, TEXTS, Holdout("given")).take_all()
+        samples = item_samples(log, Holdout("given")).take_all()
     found = {TEXTS.ids[row["item"]]: (row["text"], sorted(pairs.ids[row["users"]])) for row in samples}
     titles = ITEMS.set_index("item_id")["title"]
     assert len(found) == len(samples)
@@ -60,7 +60,7 @@ def test_test_rows_leave_no_trace(whole, tmp_path):
 
 def test_a_random_split_follows_the_paper_on_any_worker(whole):
     log, pairs = whole
-    holdout = plan_holdout(log, TEXTS, SETTINGS)
+    holdout = plan_holdout(log, SETTINGS)
     split = holdout.apply(pairs)
     fitted, validated, tested = (set(split.likes(kind).item) for kind in Split)
     assert len(validated - fitted) == len(tested - fitted) == 8
@@ -73,7 +73,7 @@ def test_a_random_split_follows_the_paper_on_any_worker(whole):
 
 def test_a_split_by_time_fits_only_the_past(whole):
     log, pairs = whole
-    split = plan_holdout(log, TEXTS, SETTINGS.with_values({"data.split": "time"})).apply(pairs)
+    split = plan_holdout(log, SETTINGS.with_values({"data.split": "time"})).apply(pairs)
     fitted = split.split == Split.TRAIN
     assert split.time[fitted].max() < split.time[~fitted].min()
     assert set(split.likes(Split.TEST).item) - set(split.item[fitted])
@@ -92,13 +92,13 @@ def test_a_bad_row_deep_in_the_log_is_named(local_ray, tmp_path):
 def test_too_little_data_is_explained(local_ray, tmp_path):
     log, _ = prepared(INTERACTIONS[:5], tmp_path)
     with pytest.raises(InputError, match="too little data"):
-        plan_holdout(log, TEXTS, SETTINGS)
+        plan_holdout(log, SETTINGS)
 
 
 def test_thinning_bounds_a_popular_items_sample_and_keeps_its_weight(whole, monkeypatch):
     monkeypatch.setattr(preparing, "SAMPLE_USERS", 16)
     with quietly():
-        samples = item_samples(whole[0], TEXTS, Holdout("given"), thinned=True).take_all()
+        samples = item_samples(whole[0], Holdout("given"), thinned=True).take_all()
     likes = whole[0].likes[0]
     assert max(len(row["users"]) for row in samples) <= 30 < likes.max()
     assert sum(sum(row["weights"]) for row in samples) == pytest.approx(likes.sum(), rel=0.05)

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raysys.config import ReadSettings
-from raysys.data.attributes import read_facts
 from raysys.data.interactions import interactions_table
-from raysys.data.items import items_table, read_catalogue
+from raysys.data.items import ItemTexts, items_table, read_catalogue
 from raysys.data.output import write_table
 from raysys.errors import InputError
 
@@ -77,11 +76,12 @@ def test_a_late_untidy_line_loses_and_repeats_no_row(tmp_path):
 
 def test_expiry_is_found_under_any_spelling_and_never_misread():
     def expiries(*cells):
-        frame = pd.DataFrame({"item_id": range(len(cells)), "Expires At": cells})
-        return [expiry for _, expiry in read_facts(items_table(frame, ReadSettings())).values()]
+        frame = pd.DataFrame({"item_id": range(len(cells)), "title": "tent", "Expires At": cells})
+        return [item.expires for item in read_catalogue([items_table(frame, ReadSettings())], None)[0]]
 
-    assert expiries("2030-03-14", "1899676800", "9999-12-31", None) == [1899676800] * 2 + [253402214400, math.inf]
-    for cell in ("47556", "0", "1899676800000"):
+    assert expiries("2030-03-14", "1899676800", "1899676800000", "20300314") == [1899676800] * 4
+    assert expiries("9999-12-31", "9999-12-31T23:59:59.999999", None) == [math.inf, math.inf, None]
+    for cell in ("47556", "0", "86400"):
         with pytest.raises(InputError, match=f"row 1: expires_at '{cell}'"):
             expiries(cell)
 
@@ -139,14 +139,13 @@ def test_text_columns_are_the_same_in_every_format(tmp_path):
     items.to_csv(tmp_path / "t.csv", index=False)
     items.to_parquet(tmp_path / "t.parquet")
     for source in (items, tmp_path / "t.csv", tmp_path / "t.parquet"):
-        catalogue = read_catalogue(items_table(source, ReadSettings()), None)
-        assert catalogue == ((["1", "2"], ["Drum", "Red tent. camping"]), ["title", "genre"])
+        catalogue, columns = read_catalogue([items_table(source, ReadSettings())], None)
+        assert (ItemTexts.of(catalogue), columns) == ((["1", "2"], ["Drum", "Red tent. camping"]), ["title", "genre"])
 
 
-def test_an_item_cannot_have_two_texts():
-    items = pd.DataFrame({"item_id": ["a", "a", "a"], "title": ["tent", "tent", "drum"]})
-    with pytest.raises(InputError, match="row 3: item_id 'a' appears again"):
-        read_catalogue(items_table(items, ReadSettings()), None)
+def test_a_later_row_of_an_item_prevails():
+    items = pd.DataFrame({"item_id": ["a", "a", "a"], "title": ["tent", "drum", None]})
+    assert [item.text for item in read_catalogue([items_table(items, ReadSettings())], None)[0]] == ["drum"]
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

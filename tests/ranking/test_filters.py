@@ -1,11 +1,9 @@
-import math
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raysys.data.attributes import ItemFacts, attributes_of
+from raysys.data.patch import ItemPatch
 from raysys.errors import InputError
 from raysys.ranking.filters import parse_where
 from raysys.ranking.stock import Stock
@@ -36,7 +34,7 @@ def test_what_cannot_be_read_is_refused(where):
 
 def test_prices_are_compared_however_they_are_written():
     def stock_of(*prices):
-        return Stock(ItemFacts([attributes_of({"price": it}) for it in prices], [math.inf] * len(prices)))
+        return Stock([ItemPatch("", fields={"price": it}) for it in prices])
 
     stock, where = stock_of("1249.5", "1,249.50", "1.249,50", "1\xa0249,5", "12,5", "free"), parse_where("price>1249")
     stock.check(where)
@@ -53,10 +51,10 @@ FIELDS = st.dictionaries(st.sampled_from("ab"), st.none() | st.integers(0, 3) | 
 @given(st.lists(st.tuples(st.integers(0, 5), FIELDS), max_size=20), st.integers(0, 3))
 def test_the_index_follows_every_change(changes, value):
     trained = [{"a": 1}, {"b": 2}]
-    stock, now = Stock(ItemFacts(list(map(attributes_of, trained)), [math.inf] * 2)), [*trained, *[{}] * 4]
+    stock, now = Stock([ItemPatch("", fields=it) for it in trained]), [*trained, *[{}] * 4]
     for row, fields in changes:
-        stock.put(row, fields, None)
         now[row] = (trained[row] if row < 2 else {}) | fields
+        stock.put(row, ItemPatch("", fields=now[row]))
         held = [[] if it.get("a") is None else np.ravel(it["a"]).tolist() for it in now]
         assert stock.admitted(parse_where({"a": value}), 6).tolist() == [value in it for it in held]
         assert stock.admitted(parse_where(f"a!={value}"), 6).tolist() == [value not in it for it in held]

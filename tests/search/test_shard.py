@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 import torch
 
-from raysys.data.pairs import Pairs, user_keys
+from raysys.data.keys import user_keys
+from raysys.data.pairs import Pairs
 from raysys.search import approximate, directory
 from raysys.search.directory import Directory, directory_of
 from raysys.search.exact import exact_search

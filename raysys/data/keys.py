@@ -1,0 +1,23 @@
+"""The 64-bit key of a user id. Model folders store users in its order, so its definition is part of their format."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from siphash24 import siphash24
+
+SECRET = b"0123456789123456"
+
+
+def user_keys(ids: Iterable[str]) -> np.ndarray:
+    """SipHash-2-4 of each id's UTF-8 bytes, then `mix`. Any range of keys is a fair sample of the users."""
+    texts = ids.tolist() if hasattr(ids, "tolist") else ids
+    digests = b"".join([siphash24(text.encode(errors="backslashreplace"), key=SECRET).digest() for text in texts])
+    return mix(np.frombuffer(digests, "<u8"))
+
+
+def mix(numbers: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser, which scatters 64-bit integers one to one."""
+    mixed = numbers.astype(np.uint64)
+    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9
+    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB
+    return mixed ^ (mixed >> 31)
