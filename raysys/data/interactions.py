@@ -95,7 +95,7 @@ def distinct_pairs(rows: pd.DataFrame, min_rating: float | None) -> pd.DataFrame
         opinions = history_of(rows[rows[SPLIT] == split], min_rating).opinions()
         frame = pd.DataFrame(dict(zip((USER, ITEM, WEIGHT, TIME), opinions, strict=True)))
         splits.append(frame.assign(**{SPLIT: np.int8(split)}))
-    pairs = pd.concat(splits, ignore_index=True)
+    pairs = pd.concat(splits, ignore_index=True).astype(rows.dtypes[[USER, ITEM]])
     return pairs if len(pairs) == len(splits[0]) else pairs.drop_duplicates([USER, ITEM], ignore_index=True)
 
 
