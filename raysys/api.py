@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from raysys.config import ReadSettings, Settings, load_settings
+from raysys.config import IMPRESSION_DAYS, ROLLBACK_HOURS, ReadSettings, Settings, load_settings
 from raysys.errors import InputError, check_k
 
 if TYPE_CHECKING:
@@ -150,6 +150,8 @@ def serve(
     replicas: int = 1,
     database: str | None = None,
     impressions: bool = False,
+    impression_days: float = IMPRESSION_DAYS,
+    rollback_hours: float = ROLLBACK_HOURS,
 ) -> AbstractContextManager[str]:
     """Serve a model for the length of a `with` block, which receives the URL. Port 0 picks a free one.
 
@@ -159,6 +161,7 @@ def serve(
     from raysys.serving.run import running
 
     given = {"model": str(model), "shards": shards, "replicas": replicas, "impressions": impressions}
+    given |= {"impression_days": impression_days, "rollback_hours": rollback_hours}
     return running(Arguments.checked(given | ({"database": database} if database else {})), host, port)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from raysys import api
-from raysys.config import ReadSettings, Settings, parse_values, split_assignments
+from raysys.config import IMPRESSION_DAYS, ROLLBACK_HOURS, ReadSettings, Settings, parse_values, split_assignments
 from raysys.errors import RaysysError, check_k
 
 if TYPE_CHECKING:
@@ -217,10 +217,22 @@ def serve(
         str | None, typer.Option(help=f"{DATABASE_HELP} By default, raysys.db beside the model.")
     ] = None,
     impressions: Annotated[bool, typer.Option("--impressions", help="Log who was shown what.")] = False,
+    impression_days: Annotated[float, typer.Option(help="Delete impressions after this long.")] = IMPRESSION_DAYS,
+    rollback_hours: Annotated[
+        float, typer.Option(help="Keep the copy of a model this long after a swap.")
+    ] = ROLLBACK_HOURS,
 ) -> None:
     """Answer over HTTP until interrupted."""
     with api.serve(
-        model, host=host, port=port, shards=shards, replicas=replicas, database=database, impressions=impressions
+        model,
+        host=host,
+        port=port,
+        shards=shards,
+        replicas=replicas,
+        database=database,
+        impressions=impressions,
+        impression_days=impression_days,
+        rollback_hours=rollback_hours,
     ) as url:
         print(f"Serving at {url} (API: {url}/docs)", flush=True)
         threading.Event().wait()

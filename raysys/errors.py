@@ -15,6 +15,10 @@ class UnavailableError(RaysysError):
     """A part of the service did not answer, so there is no whole answer to give."""
 
 
+class StorageError(UnavailableError):
+    """The database answers, but has nowhere to put a write."""
+
+
 def first_line(error: BaseException) -> str:
     """The opening line of a library's message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -104,9 +106,21 @@ def test_a_model_is_portable_and_a_damaged_one_is_refused(model, tmp_path):
     assert {path.suffix for path in copy.rglob("*.*")} == {".json", ".parquet", ".safetensors"}
     pd.testing.assert_frame_equal(raysys.load(copy).audience(NEW), model.audience(NEW))
     part = next((copy / "users").glob("*.safetensors"))
+    part.write_bytes(part.read_bytes()[:-999] + bytes(999))
+    with pytest.raises(InputError, match=f"{part.name} is damaged"):
+        raysys.load(copy)
     part.write_bytes(part.read_bytes()[:-1])
     with pytest.raises(InputError, match=f"{part.name} is missing or incomplete"):
         raysys.load(copy)
+
+
+def test_python_without_assertions_gives_the_same_list(model, tmp_path):
+    NEW.to_csv(tmp_path / "new.csv", index=False)
+    code = (
+        "import raysys, sys; print(*raysys.load(sys.argv[1]).recommend(['stranger'], 500, items=sys.argv[2]).item_id)"
+    )
+    found = subprocess.check_output([sys.executable, "-O", "-c", code, model.folder, tmp_path / "new.csv"], text=True)
+    assert set(found.split()) == set(model.recommend(["stranger"], 500, items=NEW)["item_id"])
 
 
 def test_where_filters_on_trained_and_added_attributes(model, shop):

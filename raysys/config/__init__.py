@@ -15,6 +15,9 @@ from raysys.errors import InputError, describe
 
 __all__ = ["EncoderSettings", "LoraSettings", "ReadSettings", "RerankSettings", "Role", "Settings", "TableName"]
 
+IMPRESSION_DAYS = 90.0
+ROLLBACK_HOURS = 72.0
+
 PRESETS = files("raysys") / "presets"
 
 

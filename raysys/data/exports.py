@@ -47,7 +47,7 @@ class Export(NamedTuple):
 
     def type_weights(self) -> dict[str, float]:
         with fetched(self.folder / EVENTS) as file:
-            return json.loads((pq.read_schema(file).metadata or {}).get(TYPE_WEIGHTS, b"{}"))
+            return json.loads((pq.read_metadata(file).metadata or {}).get(TYPE_WEIGHTS, b"{}"))
 
 
 def erased_users(exports: Sequence[Export]) -> set[str]:

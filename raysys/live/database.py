@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
+import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +13,36 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from raysys.errors import InputError, UnavailableError, first_line
+from raysys.errors import InputError, StorageError, UnavailableError, first_line
 
 DRIVERS = {"sqlite": "sqlite", "postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
 # A commit is on disk before it is acknowledged, and a deleted row is overwritten.
 PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON")
 CONNECTIONS = 8
+LOCK_SECONDS = 4  # that a writer waits for another
+SQLITE = {"timeout": LOCK_SECONDS, "isolation_level": None}
+POSTGRESQL = {
+    "connect_timeout": 2,
+    "prepare_threshold": None,  # PgBouncer gives each transaction whichever connection is free
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 10_000,
+}
+# The server ends a write whose client has gone, which would otherwise hold the lock until TCP gave up.
+WRITE_LIMITS = {
+    "lock_timeout": f"{LOCK_SECONDS}s",
+    "idle_in_transaction_session_timeout": "10s",
+    "tcp_keepalives_idle": "5s",
+    "tcp_keepalives_interval": "2s",
+    "tcp_user_timeout": "10s",
+}
+# By the start of SQLite's name for an error, or PostgreSQL's code.
+STORAGE_FAULTS = {
+    ("SQLITE_FULL", "53100"): "the database's disk is full",
+    ("SQLITE_IOERR", "58030"): "the database's disk is full or failing",
+    ("SQLITE_READONLY", "25006"): "the database is read-only",
+}
+LEAST_FREE_BYTES = 4 << 20
 
 
 class Tables(NamedTuple):
@@ -51,7 +77,7 @@ class Database:
             pool_size=CONNECTIONS,
             pool_pre_ping=not self.file,  # a pooled connection may be from before the server's restart
             hide_parameters=True,  # or errors would put users' data in logs
-            connect_args={"timeout": 30, "isolation_level": None} if self.file else {"connect_timeout": 2},
+            connect_args=SQLITE if self.file else POSTGRESQL,
         )
         if self.file:
             sa.event.listen(self.engine, "connect", lambda raw, _: [raw.execute(f"PRAGMA {it}") for it in PRAGMAS])
@@ -62,12 +88,18 @@ class Database:
         return str(self.file) if self.file else self.url.set(drivername="postgresql", query={}).render_as_string()
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
+    def transaction(self, *, writes: bool = False) -> Iterator[sa.Connection]:
         try:
             with self.engine.begin() as connection:
+                if writes and not self.file:  # for this transaction alone, since PgBouncer refuses them at connection
+                    connection.execute(sa.select(*(sa.func.set_config(*it, True) for it in WRITE_LIMITS.items())))
                 yield connection
-        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
-            raise UnavailableError("the database did not answer") from error
+        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
+            raise _explained(error) from error
+
+    def check_room(self) -> None:
+        if self.file and shutil.disk_usage(self.file.parent).free < LEAST_FREE_BYTES:
+            raise StorageError("the database's disk is full")
 
     def migrate(self, *, create: bool = True) -> None:
         """Bring the tables to this release's version, all at once or not at all."""
@@ -112,8 +144,27 @@ class Database:
         with self.transaction() as connection:
             return connection.execute(query).all()
 
-    def scrub(self) -> None:
-        """Drop the old pages that SQLite's write-ahead log still holds."""
-        if self.file:
-            with self.engine.connect() as connection:
-                connection.connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    def scrub(self) -> bool:
+        """Drop the old pages that SQLite's write-ahead log still holds. False if a reader still needs them.
+
+        Writers wait for as long as this does, so it gives up almost at once.
+        """
+        if not self.file:
+            return True
+        try:
+            with closing(sqlite3.connect(self.file, timeout=0.05)) as connection:
+                busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        except sqlite3.OperationalError:
+            return False
+        return not busy
+
+
+def _explained(error: sa.exc.SQLAlchemyError) -> UnavailableError:
+    cause = getattr(error, "orig", None)
+    code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None) or ""
+    for codes, message in STORAGE_FAULTS.items():
+        if code.startswith(codes):
+            return StorageError(message)
+    if code.startswith(("SQLITE_BUSY", "55P03")):
+        return UnavailableError("another writer holds the database's lock")
+    return UnavailableError("the database did not answer")

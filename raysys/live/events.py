@@ -1,16 +1,19 @@
-"""Stored events and impressions, and the removal of users."""
+"""Stored events, and the removal of users."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 
+from raysys.data.actions import CLICKS, UNCART, action_of
+from raysys.data.history import NOTHING, History
 from raysys.live.database import Database
 from raysys.live.items import note_likes_changed
-from raysys.live.state import Write, writing
+from raysys.live.state import writing
 
-USER_EVENTS = 10_000  # the latest that shape a user's list
+USER_EVENTS = 10_000  # the latest that shape a user's list; as many older ones that are not views do too
 ITEM_EVENTS = 256  # the latest that move an item
 IDS_AT_ONCE = 10_000
 
@@ -25,69 +28,70 @@ class Event(NamedTuple):
     value: float | None
 
 
-class Impression(NamedTuple):
-    model: str
-    request_id: str
-    user_id: str
-    item_id: str
-    rank: int
-    cold: bool
-
-
-def _of_present_users(database: Database, write: Write, rows: Sequence[Any]) -> list[dict[str, Any]]:
+def removed_among(database: Database, users: Collection[str]) -> sa.Select:
     removed = database.tables.removed_users.c.id
-    gone = set(write.execute(sa.select(removed).where(removed.in_({row.user_id for row in rows}))).scalars())
-    return [row._asdict() for row in rows if row.user_id not in gone]
+    return sa.select(removed).where(removed.in_(users))
 
 
 def add_events(database: Database, events: Sequence[Event]) -> int:
     """Returns how many were new. A removed user's are dropped, so that a late retry cannot bring them back."""
     table = database.tables.events
     with writing(database) as write:
-        if not (rows := _of_present_users(database, write, events)):
+        gone = set(write.execute(removed_among(database, {event.user_id for event in events})).scalars())
+        if not (rows := [event._asdict() for event in events if event.user_id not in gone]):
             return 0
         statement = database.insert(table).values(received=time.time()).on_conflict_do_nothing()
-        added = write.execute(statement.returning(table.c.item_id, table.c.weight), rows).all()
-        note_likes_changed(database, write, list({row.item_id for row in added if row.weight}))
+        added = write.execute(statement.returning(table.c.item_id, table.c.type, table.c.weight), rows).all()
+        note_likes_changed(database, write, list({row.item_id for row in added if row.weight or row.type == UNCART}))
     return len(added)
 
 
-def add_impressions(database: Database, impressions: Sequence[Impression]) -> None:
-    with writing(database) as write:
-        if rows := _of_present_users(database, write, impressions):
-            write.execute(database.tables.impressions.insert().values(timestamp=time.time()), rows)
-
-
-def _strongest(rows: Iterable[Any]) -> dict[str, float]:
-    """As in training: a pair keeps its first time and its greatest weight, and a dislike outweighs any like."""
-    weights: dict[str, float] = {}
-    for partner, weight, *_ in sorted(rows, key=lambda row: tuple(row[2:])):
-        earlier = weights.get(partner, 0)
-        weights[partner] = -1.0 if min(weight, earlier) < 0 else max(weight, earlier)
-    return weights
-
-
-def _partners(database: Database, own: str, other: str, ids: Sequence[str], limit: int) -> list[dict[str, float]]:
+def _latest(database: Database, own: str, other: str, limit: int) -> sa.Select:
+    """The telling events of one user or item, by their own time and not by their arrival."""
     events = database.tables.events.c
-    query = (
-        sa.select(events[other], events.weight, events.timestamp, events.number)
-        .where(events[own] == sa.bindparam("id"), events.weight != 0)
-        .order_by(events.number.desc())
+    return (
+        sa.select(events[other], events.type, events.weight, events.timestamp, events.number)
+        .where(events[own] == sa.bindparam("id"), (events.weight != 0) | (events.type == UNCART))
+        .order_by(events.timestamp.desc(), events.number.desc())
         .limit(limit)
     )
+
+
+def _history(found: Sequence[Sequence[Any]]) -> History:
+    """From the rows of `_latest` for each of some users. Its users are their positions."""
+    rows = [(place, *row) for place, own in enumerate(found) for row in reversed(own)]
+    if not rows:
+        return NOTHING
+    users, items, types, weights, times, _ = zip(*rows, strict=True)
+    return History.of(np.array(users), items, list(map(action_of, types, weights)), weights, times)
+
+
+def histories(database: Database, users: Sequence[str | None]) -> History:
+    """Its users are positions in `users`. No flood of views pushes a purchase or a dislike out of it."""
+    events, latest = database.tables.events.c, _latest(database, "user_id", "item_id", USER_EVENTS)
+    found = []
     with database.transaction() as connection:
-        return [_strongest(connection.execute(query, {"id": it})) for it in ids]
+        for user in users:
+            own = [] if user is None else list(connection.execute(latest, {"id": user}))
+            if len(own) == USER_EVENTS:
+                older = sa.tuple_(events.timestamp, events.number) < sa.tuple_(own[-1].timestamp, own[-1].number)
+                own += connection.execute(latest.where(older, events.type.not_in(CLICKS)), {"id": user})
+            found.append(own)
+    return _history(found)
 
 
-def histories(database: Database, users: Sequence[str]) -> list[dict[str, float]]:
-    """Each user's items with their weights, oldest first."""
-    return _partners(database, "user_id", "item_id", users, USER_EVENTS)
+def item_histories(database: Database, items: Sequence[str]) -> History:
+    """The items' latest events, with ids for both users and items."""
+    latest = _latest(database, "item_id", "user_id", ITEM_EVENTS)
+    with database.transaction() as connection:
+        turned = _history([connection.execute(latest, {"id": item}).all() for item in items])
+    return turned._replace(user=turned.item, item=np.array(items, dtype=object)[turned.user])
 
 
-def fans(database: Database, items: Sequence[str]) -> list[dict[str, float]]:
-    """Each item's latest likers, with their weights."""
-    found = _partners(database, "item_id", "user_id", items, ITEM_EVENTS)
-    return [{user: weight for user, weight in users.items() if weight > 0} for users in found]
+def known_users(database: Database, users: Collection[str]) -> set[str]:
+    """Those who have events, or were removed."""
+    own = database.tables.events.c.user_id
+    return {row[0] for row in database.rows(sa.select(own).where(own.in_(users)).union(removed_among(database, users)))}
 
 
 def remove_users(database: Database, ids: Sequence[str]) -> None:
@@ -103,7 +107,20 @@ def remove_users(database: Database, ids: Sequence[str]) -> None:
         version = write.changes["removals"] = write.next_version()
         rows = [{"id": user, "version": version} for user in set(ids)]
         write.execute(database.insert(tables.removed_users).on_conflict_do_nothing(), rows)
-    database.scrub()
+    finish_removals(database, version - 1)
+
+
+def finish_removals(database: Database, version: int) -> bool:
+    """Erase what is left of the users removed after `version`. False if it has to be tried again later.
+
+    Impressions are logged without the writers' lock, so some may have slipped in during the removal.
+    """
+    shown, removed = database.tables.impressions, database.tables.removed_users.c
+    with database.transaction(writes=True) as connection:
+        connection.execute(
+            shown.delete().where(shown.c.user_id.in_(sa.select(removed.id).where(removed.version > version)))
+        )
+    return database.scrub()
 
 
 def removed_since(database: Database, version: int) -> list[str]:

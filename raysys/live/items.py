@@ -4,33 +4,47 @@ An item's `version` says when anything about it last changed. Its `revision` cou
 made at an earlier revision is out of date. An item that events name has a row even if it was never posted.
 """
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from raysys.data.patch import ItemPatch
 from raysys.live.database import Database
 from raysys.live.state import ModelRef, Write, writing
 
 
 class Item(NamedTuple):
+    """A row. Its content is all that has been said of the item, over whichever model is served."""
+
     id: str
     text: str | None = None  # None leaves the trained text
     attributes: str | None = None  # JSON
     expires_at: float | None = None
     posted: bool = False
     removed: bool = False
+    restored: bool = False  # brought back, even if a model was trained with it removed
     revision: int = 0
     version: int = 0
 
     @property
     def content(self) -> tuple[Any, ...]:
-        return self.text, self.attributes, self.expires_at, self.posted, self.removed
+        return self.text, self.attributes, self.expires_at, self.posted, self.removed, self.restored
+
+    @property
+    def said(self) -> ItemPatch:
+        removed = self.removed if self.removed or self.restored else None
+        return ItemPatch(self.id, self.text, json.loads(self.attributes or "{}"), self.expires_at, removed)
+
+    def saying(self, said: ItemPatch) -> "Item":
+        content = said.text, json.dumps(said.fields), said.expires, True, bool(said.removed), said.removed is False
+        return Item(self.id, *content, self.revision, self.version)
 
 
 class Placement(NamedTuple):
-    """Both are None for an item that stays as it was trained."""
+    """Both are None for an item that stays as it was trained. A warm item is placed only for a new text."""
 
     placed: bytes | None = None  # its catalogue rows, from the text alone
     embedding: bytes | None = None  # float32, moved by its likes

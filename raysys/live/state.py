@@ -30,19 +30,30 @@ class State(NamedTuple):
     active: ModelRef | None
     incoming: ModelRef | None  # takes over once every live item is placed for it
     previous: ModelRef | None
+    swapped_at: float = 0.0  # when that one gave way
 
     @property
     def serving(self) -> list[ModelRef]:
         return [model for model in (self.active, self.incoming) if model]
 
+    @property
+    def models(self) -> list[ModelRef]:
+        return [model for model in (self.active, self.incoming, self.previous) if model]
+
 
 def _state(row: Any) -> State:
     models = (ModelRef(*json.loads(it)) if it else None for it in (row.active, row.incoming, row.previous))
-    return State(row.service, row.version, row.removals, *models)
+    active, incoming, previous = models
+    return State(row.service, row.version, row.removals, active, incoming, previous, row.swapped_at)
 
 
 def read_state(database: Database) -> State:
     return _state(database.rows(database.tables.state.select())[0])
+
+
+def configured(database: Database) -> str | None:
+    """The name of the model that the service was last started with."""
+    return database.rows(database.tables.state.select())[0].configured
 
 
 class Write:
@@ -63,7 +74,7 @@ class Write:
 @contextmanager
 def writing(database: Database) -> Iterator[Write]:
     state = database.tables.state
-    with database.transaction() as connection:
+    with database.transaction(writes=True) as connection:
         write = Write(
             connection, connection.execute(state.update().values(version=state.c.version).returning(state)).one()
         )
@@ -72,11 +83,11 @@ def writing(database: Database) -> Iterator[Write]:
             connection.execute(state.update().values(write.changes))
 
 
-def propose(database: Database, model: ModelRef, *, at_start: bool = False) -> None:
+def propose(database: Database, model: ModelRef, *, at_start: bool = False, keep_swap: bool = True) -> None:
     """Make `model` the next to serve. Starting again with the same model as last time undoes no swap made since."""
     with writing(database) as write:
         active = write.state.active
-        if at_start and write.row.configured == model.name and active and active.name != model.name:
+        if at_start and keep_swap and write.row.configured == model.name and active and active.name != model.name:
             return
         if at_start:
             write.changes["configured"] = model.name
@@ -97,9 +108,20 @@ def conclude(database: Database, model: ModelRef, *, accepted: bool) -> ModelRef
         kept = [state.active, model if accepted else state.previous]
         if accepted:
             write.set_models(active=model, previous=state.active)
+            write.changes["swapped_at"] = time.time()
         names = [it.name for it in kept if it]
         write.execute(placements.delete().where(placements.c.model.not_in(names)))
     return next((it for it in (state.previous, model) if it and it.name not in names), None)
+
+
+def drop_previous(database: Database) -> ModelRef | None:
+    """Give up the rollback. Returns the model that it would have brought back, unless that is on its way in."""
+    placements = database.tables.placements
+    with writing(database) as write:
+        previous, names = write.state.previous, [model.name for model in write.state.serving]
+        write.set_models(previous=None)
+        write.execute(placements.delete().where(placements.c.model.not_in(names)))
+    return previous if previous and previous.name not in names else None
 
 
 def lease(database: Database, router: str) -> bool:

@@ -37,11 +37,12 @@ class Recommender:
         assert self.stock and self.trained
         newcomers = self.newcomers  # loading it gives the catalogue its last column
         item = change.said.over(self.trained[change.said.id])
-        if item.text and self.catalogue.is_news(item.id, item.text):
-            if self.catalogue.is_warm(item.id):
-                newcomers.reword(int(self.catalogue.rows([item.id])[0]), item.text, change.placed)
-            elif change.placed is not None and not item.removed:
-                self.ranker.put(item.id, item.text, change.placed)
+        is_news = self.catalogue.is_news(item.id, item.text or "")
+        if self.catalogue.is_warm(item.id):
+            if is_news or change.placed:
+                newcomers.reword(int(self.catalogue.rows([item.id])[0]), item.text or "", change.placed)
+        elif is_news and change.placed and not item.removed:
+            self.ranker.put(item.id, item.text or "", change.placed)
         if (row := int(self.catalogue.rows([item.id])[0])) < 0:
             return
         if change.embedding is not None and self.catalogue.cold[row]:

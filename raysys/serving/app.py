@@ -1,5 +1,6 @@
 """Binding the deployments into an application, for `raysys serve` and for the files in serve_configs/."""
 
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +11,18 @@ from ray.serve.handle import DeploymentHandle
 from raysys.capacity import check_room, largest_cluster
 from raysys.errors import InputError
 from raysys.live import state as states
+from raysys.live.claim import share_claim
 from raysys.live.database import Database
+from raysys.live.state import ModelRef
 from raysys.runtime import cores
-from raysys.serving.arguments import Arguments
+from raysys.serving.arguments import Arguments, Retention
 from raysys.serving.calls import Part
+from raysys.serving.copies import keep, reference, sweep
 from raysys.serving.gate import MAX_REQUESTS
 from raysys.serving.http import build_app
+from raysys.serving.impressions import ImpressionLog
 from raysys.serving.keys import Keys
-from raysys.serving.listener import Listener
-from raysys.serving.pins import pin, reference
+from raysys.serving.listener import DRAIN_SECONDS, Listener
 from raysys.serving.replicas import EncoderReplica, RankerReplica, RerankerReplica, ShardReplica
 from raysys.serving.router import Pipeline
 from raysys.serving.upkeep import Upkeep, check_shards
@@ -38,6 +42,7 @@ class Wiring(NamedTuple):
     configured: str  # the model that the service was started with
     keys: Keys
     impressions: bool
+    retention: Retention
     batches: int
     address: tuple[str, int] | None  # where the router listens, if not behind Serve's proxy
 
@@ -48,6 +53,7 @@ class Wiring(NamedTuple):
 @serve.ingress()
 class Router:
     listener: Listener | None = None
+    impressions: ImpressionLog | None = None
 
     async def __init__(self, wiring: Wiring, *shards: DeploymentHandle, **parts: DeploymentHandle) -> None:  # type: ignore[misc]
         proxy = serve.context._get_global_client().http_config  # type: ignore[union-attr]
@@ -55,9 +61,12 @@ class Router:
         self.pipeline = Pipeline(wiring.database, parts, shards, wiring.batches)
         own = serve.get_replica_context()
         handle = serve.get_deployment_handle(own.deployment, own.app_name)
-        upkeep = Upkeep(Writer(self.pipeline))
+        file = self.pipeline.store.database.file
+        self.claim = file and share_claim(file)
+        self.impressions = ImpressionLog(self.pipeline.store) if wiring.impressions else None
+        upkeep = Upkeep(Writer(self.pipeline), wiring.retention)
         await upkeep.start(wiring.configured)
-        self.routes = build_app(upkeep, wiring.keys, wiring.impressions, Part("router", handle, self.pipeline.metrics))
+        self.routes = build_app(upkeep, wiring.keys, self.impressions, Part("router", handle, self.pipeline.metrics))
         self.listener = wiring.address and Listener(self.routes, *wiring.address)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -66,6 +75,8 @@ class Router:
     async def __del__(self) -> None:
         if self.listener:
             await self.listener.close()
+        if self.impressions:
+            await self.impressions.flush(DRAIN_SECONDS)
 
     async def families(self) -> list[Any]:
         return self.pipeline.metrics.families()
@@ -81,8 +92,31 @@ def open_checked(arguments: Arguments) -> tuple[Saved, Database]:
     database = Database(arguments.database_or_default)
     if database.file and isinstance(saved.folder, Path) and database.file.is_relative_to(saved.folder):
         raise InputError(f"{database}: the database must lie outside the model folder, which training replaces")
-    database.migrate()
     return saved, database
+
+
+def _take_up(model: ModelRef, database: Database, retention: Retention) -> None:
+    """Copy the models that the service will need. A swapped-in one that is lost gives way to the configured `model`."""
+    before = states.read_state(database)
+
+    def can_keep(other: ModelRef) -> bool:
+        try:
+            keep(other, before.service)
+        except InputError:
+            return False
+        return True
+
+    is_swapped = before.active and before.active.name != model.name
+    keeps_swap = bool(before.active and is_swapped and can_keep(before.active))
+    if not (keeps_swap and states.configured(database) == model.name):
+        keep(model, before.service)
+    states.propose(database, model, at_start=True, keep_swap=keeps_swap)
+    states.release(database)
+    state = states.read_state(database)
+    kept = state.models if time.time() < retention.rollback_until(state) else state.serving
+    sweep([*before.models, model], kept, state.service)
+    for other in set(kept) - {model, before.active}:
+        can_keep(other)
 
 
 def build(arguments: Arguments) -> serve.Application:
@@ -92,6 +126,7 @@ def build(arguments: Arguments) -> serve.Application:
 
 def application(arguments: Arguments, address: tuple[str, int] | None) -> serve.Application:
     saved, database = open_checked(arguments)
+    database.migrate()
     if database.file and len(largest_cluster()) > 1:
         raise InputError("SQLite cannot serve a cluster of several nodes; set the database to a postgresql:// URL")
     reranks = saved.manifest.settings.rerank.enabled
@@ -99,11 +134,7 @@ def application(arguments: Arguments, address: tuple[str, int] | None) -> serve.
     check_room(heavy, {"CPU": arguments.cpus, "GPU": arguments.gpus}, "the service")
     check_room(heavy + 2 * arguments.replicas, {"CPU": arguments.cpus}, "the service")
     keys, model = Keys.from_environment(), reference(saved)
-    states.propose(database, model, at_start=True)
-    states.release(database)
-    state = states.read_state(database)
-    for served in filter(None, (*state.serving, state.previous)):
-        pin(served, state.service)
+    _take_up(model, database, arguments.retention)
     url = database.url.render_as_string(hide_password=False)
     database.engine.dispose()
 
@@ -133,5 +164,7 @@ def application(arguments: Arguments, address: tuple[str, int] | None) -> serve.
     }
     if reranks:
         parts["reranker"] = bind(RerankerReplica, "reranker", cores(), arguments.gpus)
-    wiring = Wiring(url, model.name, keys, arguments.impressions, 2 if arguments.max_replicas else 1, address)
+    wiring = Wiring(
+        url, model.name, keys, arguments.impressions, arguments.retention, 2 if arguments.max_replicas else 1, address
+    )
     return deploy(Router, "router", 1, 0, 16 * MAX_REQUESTS, MAX_REQUESTS // 4).bind(wiring, *shards, **parts)

@@ -3,14 +3,26 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from raysys.config import IMPRESSION_DAYS, ROLLBACK_HOURS
 from raysys.errors import InputError, describe
+from raysys.live.state import State
 from raysys.store.folder import absolute
 
 DEFAULT_DATABASE = "raysys.db"
+
+
+class Retention(NamedTuple):
+    """In seconds."""
+
+    impressions: float
+    rollback: float  # of the copy of the previous model
+
+    def rollback_until(self, state: State) -> float:
+        return state.swapped_at + self.rollback
 
 
 class Arguments(BaseModel):
@@ -19,6 +31,8 @@ class Arguments(BaseModel):
     model: str = Field(default_factory=lambda: os.environ.get("RAYSYS_MODEL", "model"))
     database: str | None = Field(default_factory=lambda: os.environ.get("RAYSYS_DATABASE"), repr=False)
     impressions: bool = False
+    impression_days: float = Field(IMPRESSION_DAYS, gt=0)  # after which they are deleted
+    rollback_hours: float = Field(ROLLBACK_HOURS, ge=0)  # for which the copy of a model outlasts a swap
     shards: int = Field(1, ge=1)
     replicas: int = Field(1, ge=1)  # of each deployment
     max_replicas: int | None = Field(None, ge=1)  # lets Serve add replicas under load
@@ -31,6 +45,10 @@ class Arguments(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise InputError(describe(error)) from None
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(self.impression_days * 86400, self.rollback_hours * 3600)
 
     @property
     def database_or_default(self) -> str:

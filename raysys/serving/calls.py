@@ -11,7 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from raysys.errors import InputError, RaysysError, UnavailableError
+from raysys.errors import InputError, RaysysError, StorageError, UnavailableError
 from raysys.live.database import CONNECTIONS, Database
 from raysys.serving.metrics import Metrics
 
@@ -22,6 +22,8 @@ SECONDS = 120.0  # that a live replica may take
 LOAD_SECONDS = 1800.0  # that loading a model may take
 PROBE_SECONDS = 0.3  # after which a waiting call asks whether any replica is left
 DATABASE_SECONDS = 5.0  # for which a call waits out a restart
+QUERY_SECONDS = 15.0  # that a call to the database may take in all
+FAULT_SECONDS = 10.0  # for which a write that found no room keeps the service unready
 
 
 def _raise_own(error: object) -> None:
@@ -100,22 +102,43 @@ class Store:
         self.database, self.metrics = Database(url), metrics
         # The database queues writers anyway, and a queue of them must not hold up the readers.
         self._readers, self._writer = ThreadPoolExecutor(CONNECTIONS - 1), ThreadPoolExecutor(1)
+        self._fault, self._fault_until = "", 0.0
 
-    async def read(self, query: Callable[..., T], *arguments: object, patience: float = DATABASE_SECONDS) -> T:
-        return await self._run(self._readers, partial(query, self.database, *arguments), patience)
+    async def read(
+        self,
+        query: Callable[..., T],
+        *arguments: object,
+        patience: float = DATABASE_SECONDS,
+        seconds: float = QUERY_SECONDS,
+    ) -> T:
+        return await self._run(self._readers, partial(query, self.database, *arguments), patience, seconds)
 
-    async def write(self, change: Callable[..., T], *arguments: object) -> T:
+    async def write(self, change: Callable[..., T], *arguments: object, seconds: float = QUERY_SECONDS) -> T:
         """Every change is safe to repeat, as it must be: a commit may have happened although its reply was lost."""
-        return await self._run(self._writer, partial(change, self.database, *arguments), DATABASE_SECONDS)
+        return await self._run(self._writer, partial(change, self.database, *arguments), DATABASE_SECONDS, seconds)
 
-    async def _run(self, threads: ThreadPoolExecutor, call: Callable[[], T], patience: float) -> T:
-        deadline = time.monotonic() + patience
-        with self.metrics.timed("database"):
-            while True:
-                try:
-                    return await asyncio.get_running_loop().run_in_executor(threads, call)
-                except UnavailableError:
-                    if time.monotonic() > deadline:
-                        raise
-                    self.metrics.retries.labels("database").inc()
-                    await asyncio.sleep(0.2)
+    def check_writable(self) -> None:
+        self.database.check_room()
+        if time.monotonic() < self._fault_until:
+            raise StorageError(self._fault)
+
+    async def _run(self, threads: ThreadPoolExecutor, call: Callable[[], T], patience: float, seconds: float) -> T:
+        try:
+            with self.metrics.timed("database"):
+                async with asyncio.timeout(seconds):
+                    return await self._retried(threads, call, time.monotonic() + patience)
+        except TimeoutError:
+            raise UnavailableError("the database did not answer in time") from None
+
+    async def _retried(self, threads: ThreadPoolExecutor, call: Callable[[], T], until: float) -> T:
+        while True:
+            try:
+                return await asyncio.get_running_loop().run_in_executor(threads, call)
+            except StorageError as error:
+                self._fault, self._fault_until = str(error), time.monotonic() + FAULT_SECONDS
+                raise
+            except UnavailableError:
+                if time.monotonic() > until:
+                    raise
+                self.metrics.retries.labels("database").inc()
+                await asyncio.sleep(0.2)

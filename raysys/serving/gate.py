@@ -1,34 +1,42 @@
-"""What every request passes before its route: keys, the size of its body, and the load on this router."""
+"""What every request passes before its route: keys, the arrival of its body, and the load on this router."""
 
+import asyncio
 import re
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Sequence
+from contextlib import ExitStack
 
-from fastapi import HTTPException, Response
+from fastapi import Response
 from pydantic_core import to_json
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from raysys.serving.keys import Keys, is_loopback
+from raysys.serving.limits import LARGE_BODIES_BYTES, SMALL_BODY_BYTES, Load, check_size, read_body, replaying
 from raysys.serving.proxy import ANSWERED
 from raysys.serving.router import Pipeline
-from raysys.serving.schemas import MAX_BODY_BYTES
 
-MAX_REQUESTS = 128  # under way on one router
-MAX_ROWS = 1024  # items or users in those requests
+MAX_REQUESTS = 128  # with small bodies, under way on one router; large bodies are limited by their bytes
+GONE = 499  # in the metrics, for a request whose client left
 # Whatever is not named here needs a key, and unless it is a GET, a write key.
 OPEN = re.compile(r"/(healthz|readyz|docs|openapi\.json|console\.(js|css)|static-offline-docs/[\w.-]+)?")
 READS = re.compile(r"/v1/(audience|embed|recommend|items/search|users/likes)")
+# The other writes are short, or are better finished than left halfway.
+STOPPABLE = re.compile(rf"{READS.pattern}|/v1/(items|online-metrics)")
 
 
-def reply(scope: Scope, model: str, status: int = 200, **content: object) -> Response:
+def reply(scope: Scope, model: str, status: int = 200, *, encoded: Sequence[bytes] = (), **content: object) -> Response:
+    """`encoded` are `results` that are JSON already."""
     headers = {ANSWERED.decode(): model, "x-content-type-options": "nosniff"}
     headers |= {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}.get(
         status, {}
     )
     body = to_json({"model": model, "request_id": scope["request_id"], **content})
+    if encoded:
+        body = b"".join([body[:-1], b',"results":[', b",".join(encoded), b"]}"])
     return Response(body, status, headers, "application/json")
 
 
@@ -36,38 +44,15 @@ def refusal(scope: Scope, pipeline: Pipeline, status: int, detail: str) -> Respo
     return reply(scope, pipeline.state.serving[0].name, status, detail=detail.encode(errors="replace").decode())
 
 
-class Load:
-    """Work beyond a limit is refused at once, since a queue would only make every request late."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit, self.taken = limit, 0
-
-    @contextmanager
-    def of(self, amount: int) -> Iterator[None]:
-        if self.taken + amount > self.limit:
-            raise HTTPException(429, "the service is busy; try again shortly")
-        self.taken += amount
-        try:
-            yield
-        finally:
-            self.taken -= amount
-
-
 class Gate:
     def __init__(self, app: ASGIApp, pipeline: Pipeline, keys: Keys) -> None:
-        self.app, self.pipeline, self.keys, self.requests = app, pipeline, keys, Load(MAX_REQUESTS)
+        self.app, self.pipeline, self.keys = app, pipeline, keys
+        self.requests, self.large_bodies = Load(MAX_REQUESTS), Load(LARGE_BODIES_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        scope["request_id"], started, size, status = uuid.uuid4().hex, time.perf_counter(), 0, 500
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            _check_size(size)
-            return message
+        scope["request_id"], started, status = uuid.uuid4().hex, time.perf_counter(), None
 
         async def watched(message: Message) -> None:
             nonlocal status
@@ -77,11 +62,19 @@ class Gate:
         try:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             self._admit(path, scope["method"], Headers(scope=scope))
-            with self.requests.of(path.startswith("/v1/")):
-                await self.app(scope, counted, watched)
+            with ExitStack() as held:
+                body = await read_body(receive, self.large_bodies, held)
+                held.enter_context(self.requests.of(path.startswith("/v1/") and len(body) <= SMALL_BODY_BYTES))
+                work = self.app(scope, replaying(body, receive), watched)
+                await (_while_connected(work, receive) if STOPPABLE.fullmatch(path) else work)
+        except ClientDisconnect:
+            status = status or GONE
         except HTTPException as error:
-            await refusal(scope, self.pipeline, error.status_code, error.detail)(scope, receive, watched)
+            response = refusal(scope, self.pipeline, error.status_code, error.detail)
+            response.headers.update(error.headers or {})
+            await response(scope, receive, watched)
         finally:
+            status = status or 500
             # A route's pattern, and never the path, which a client could vary without end.
             route, metrics = getattr(scope.get("route"), "path", "other"), self.pipeline.metrics
             metrics.requests.labels(route).observe(time.perf_counter() - started)
@@ -102,9 +95,17 @@ class Gate:
                 raise HTTPException(401, "send an API key as Authorization: Bearer KEY")
             if method != "GET" and not READS.fullmatch(path) and not writes:
                 raise HTTPException(403, "this needs a write key")
-        _check_size(int(headers.get("content-length", 0)))
+        check_size(int(headers.get("content-length", 0)))
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise HTTPException(413, f"the body is larger than {MAX_BODY_BYTES} bytes")
+async def _while_connected(work: Awaitable[None], receive: Receive) -> None:
+    """Once the body has been read, all that can still be received is that the client has gone or been answered."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

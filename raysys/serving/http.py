@@ -14,12 +14,14 @@ from raysys.errors import InputError, UnavailableError
 from raysys.serving import schemas
 from raysys.serving.calls import Part
 from raysys.serving.gate import Gate, refusal, reply
+from raysys.serving.impressions import ImpressionLog
 from raysys.serving.keys import Keys
 from raysys.serving.metrics import exposition
+from raysys.serving.parsing import describe_fault
 from raysys.serving.routes import api_routes
 from raysys.serving.upkeep import Upkeep
 
-STATUSES = (400, 401, 403, 413, 422, 429, 503)
+STATUSES = (400, 401, 403, 408, 413, 422, 429, 503)
 REFUSALS: dict[int | str, dict[str, Any]] = {status: {"model": schemas.Refusal} for status in STATUSES}
 CONSOLE_POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; frame-ancestors 'none'"
 CONSOLE = {
@@ -29,7 +31,7 @@ CONSOLE = {
 }
 
 
-def build_app(upkeep: Upkeep, keys: Keys, impressions: bool, routers: Part) -> FastAPI:
+def build_app(upkeep: Upkeep, keys: Keys, impressions: ImpressionLog | None, routers: Part) -> FastAPI:
     pipeline = upkeep.pipeline
     app = FastAPIOffline(title="raysys", redoc_url=None, swagger_ui_parameters={"validatorUrl": None})
     app.add_middleware(Gate, pipeline=pipeline, keys=keys)
@@ -39,8 +41,7 @@ def build_app(upkeep: Upkeep, keys: Keys, impressions: bool, routers: Part) -> F
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         fault = error.errors()[0]
-        field = ".".join(str(part)[:60] for part in fault["loc"][1:]) if fault["type"] != "json_invalid" else ""
-        return refusal(request.scope, pipeline, 422, f"{field or 'body'}: {fault['msg'].removeprefix('Value error, ')}")
+        return refusal(request.scope, pipeline, 422, describe_fault(fault["loc"][1:], fault["msg"]))
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
@@ -64,7 +65,7 @@ def build_app(upkeep: Upkeep, keys: Keys, impressions: bool, routers: Part) -> F
 
     @app.get("/readyz", response_model=schemas.ReadyReply, responses={503: REFUSALS[503]})
     async def readiness(request: Request) -> Response:
-        """The database answers, and so does a replica of every deployment."""
+        """The database answers and has room, and a replica of every deployment answers."""
         return reply(request.scope, pipeline.state.serving[0].name, replicas=await pipeline.check_ready(routers))
 
     @app.get("/metrics", response_class=Response, dependencies=described)

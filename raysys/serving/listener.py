@@ -5,6 +5,7 @@ import socket
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from raysys.errors import InputError
 
@@ -24,12 +25,34 @@ def bound(host: str, port: int) -> socket.socket:
     return own
 
 
+class _Connection(HttpToolsProtocol):
+    """Uvicorn would wait for ever for a request's headers or for its reply to be read."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(KEEP_ALIVE_SECONDS, transport.abort)
+
+    def on_headers_complete(self) -> None:
+        self._timer.cancel()
+        super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        self._timer.cancel()
+        self._timer = self.loop.call_later(KEEP_ALIVE_SECONDS + 1, self.transport.abort)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+
 class Listener:
     """It serves on the running event loop."""
 
     def __init__(self, app: ASGIApp, host: str, port: int) -> None:
         config = uvicorn.Config(
             app,
+            http=_Connection,
             lifespan="off",
             access_log=False,
             log_config=None,

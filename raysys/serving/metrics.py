@@ -25,6 +25,7 @@ class Metrics:
         self.responses = Counter("responses", "Replies by route and status.", ["route", "status"], **own)
         self.errors = Counter("errors", "Replies with a status from 400, and failed upkeep.", ["cause"], **own)
         self.retries = Counter("retries", "Calls made again after a failure.", ["stage"], **own)
+        self.lost_impressions = Counter("lost_impressions", "Those that the database did not take.", **own)
         self.gini = Gauge("exposure_gini", "Over all items or users, in the latest lists.", ["of"], **own)
         self.top = Gauge("exposure_top_percent_share", "Places that the most listed 1% take.", ["of"], **own)
         self.firsts = Gauge("exposure_distinct_firsts", "Distinct first entries of the latest lists.", ["of"], **own)

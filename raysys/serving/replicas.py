@@ -4,25 +4,27 @@ A replica holds the part of whichever models it is asked for, so a new model nee
 """
 
 import asyncio
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
+from raysys.data.history import History
+from raysys.errors import InputError, RaysysError, first_line
 from raysys.live import events, items
 from raysys.live.database import Database
 from raysys.live.items import Item, Placement
 from raysys.live.state import read_state
 from raysys.ranking.filters import Condition
-from raysys.ranking.listing import Change, Listing, Visitor
+from raysys.ranking.listing import Change, Listing, Visitor, visitors_of
 from raysys.runtime import importing
 from raysys.search.merge import Audiences, Partial, share
-from raysys.serving.pins import open_served
+from raysys.serving.copies import open_served
 from raysys.serving.view import View
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 120.0  # after which a model that is no longer served is dropped
 PAGE = 1024
+Known: TypeAlias = tuple["Users", History]  # a shard's answer about some users: as fitted, and their trained events
 
 
 @dataclass
@@ -57,7 +60,12 @@ class Replica:
         from raysys.parts import Parts
 
         held = Held(Parts(open_served(view.model, view.state.service)))
-        self.warm_up(held.parts)
+        try:
+            self.warm_up(held.parts)
+        except RaysysError:
+            raise
+        except Exception as error:
+            raise InputError(f"{view.model.source}: the model cannot be loaded: {first_line(error)}") from error
         self.catch_up(held, view)
         return held
 
@@ -112,12 +120,18 @@ class ShardReplica(Replica):
     async def search(self, view: View, vectors: np.ndarray, k: int, with_embeddings: bool) -> Partial:
         return (await self.model(view)).shard.search(vectors, k, with_embeddings)
 
-    async def look_up(self, view: View, ids: list[str | None]) -> "Users":
+    async def look_up(self, view: View, ids: list[str | None]) -> Known:
         parts = await self.model(view)
-        return parts.shard.look_up(ids, parts.manifest.items)
+        return parts.shard.look_up(ids, parts.manifest.items), parts.shard.events(ids)
 
-    async def embeddings(self, view: View, ids: list[str | None]) -> np.ndarray:
-        return (await self.look_up(view, ids)).embeddings
+    async def owned(self, view: View, ids: list[str]) -> list[str]:
+        shard: Any = (await self.model(view)).shard
+        return [ids[place] for segment in shard.segments for place in np.flatnonzero(segment.find(ids) >= 0)]
+
+    async def fans(self, view: View, ids: list[str | None], items: list[str]) -> tuple[np.ndarray, History]:
+        """The users' embeddings, and their trained events with those items."""
+        users, trained = await self.look_up(view, ids)
+        return users.embeddings, trained.where(pd.Index(trained.item).isin(items))
 
 
 class RerankerReplica(Replica):
@@ -135,9 +149,11 @@ class RankerReplica(RerankerReplica):
     """It also reranks, for a model that has a reranker in a service that began without one."""
 
     def warm_up(self, parts: "Parts") -> None:
+        import torch
+
         admitted = parts.recommender.admitted(None, [], [])
         parts.shortlists(parts.recommender, parts.ranker.strangers(1), [Visitor("warm up")], 1, admitted, 0)
-        assert parts.placer.lexicon
+        parts.placer.lexical(["warm up"], torch.full((1,), -1))
 
     def catch_up(self, held: Held, view: View) -> None:
         while held.version < view.state.version:
@@ -164,7 +180,7 @@ class RankerReplica(RerankerReplica):
         placements = []
         for place, (item, (placed, _)) in enumerate(found):
             placed = safetensors.numpy.save(fresh[place]) if place in fresh else placed
-            if placed:
+            if placed and not parts.catalogue.is_warm(item.id):
                 embedding = safetensors.numpy.load(placed)["embeddings"]
             else:
                 embedding = parts.catalogue.tensors["embeddings"][parts.catalogue.rows([item.id])[0]].numpy()
@@ -175,17 +191,16 @@ class RankerReplica(RerankerReplica):
     async def recommend(
         self,
         view: View,
-        visitors: list[Visitor],
+        profiles: list[str],
+        news: History,
         k: int,
         filters: tuple[list[str] | None, list[str], list[Condition]],
         spread: float | None,
-        *answers: "Users",
+        *answers: Known,
     ) -> list[Listing]:
         """`answers` are the shards' to `look_up`. There are none if no user has an id."""
-        from raysys.search.shard import combine
-
         parts = await self.model(view)
-        fitted = combine(answers) if answers else parts.ranker.strangers(len(visitors))
+        fitted, visitors = _combined(parts, profiles, news, answers)
         return parts.shortlists(parts.recommender, fitted, visitors, k, parts.recommender.admitted(*filters), spread)
 
     async def describe(self, view: View, ids: Sequence[str] | None, words: str, k: int) -> list[tuple[str, str]]:
@@ -200,21 +215,32 @@ class RankerReplica(RerankerReplica):
         found = ((catalogue.ids[row], catalogue.texts[row]) for row in rows.tolist())
         return list(islice((it for it in found if all(word in it[1].casefold() for word in wanted)), k))
 
-    async def likes(self, view: View, live: list[list[str]], k: int, *answers: "Users") -> list[list[tuple[str, str]]]:
-        """The ids and texts of some of each user's likes, the `live` ones first."""
-        from raysys.search.shard import combine
-
-        catalogue, history = (await self.model(view)).recommender.catalogue, combine(answers).history
+    async def likes(
+        self, view: View, news: History, count: int, k: int, *answers: Known
+    ) -> list[list[tuple[str, str]]]:
+        """The ids and texts of some of the likes of `count` users, those among the `news` first."""
+        parts = await self.model(view)
+        catalogue, (fitted, visitors) = parts.recommender.catalogue, _combined(parts, [""] * count, news, answers)
         found = []
-        for user, own in enumerate(live):
-            fitted = history[[user]]
-            rows = dict.fromkeys([*catalogue.rows(own[::-1]).tolist(), *fitted.indices[fitted.data > 0].tolist()])
-            found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows if row >= 0][:k])
+        for user, visitor in enumerate(visitors):
+            later = dict(zip(catalogue.rows(visitor.history).tolist(), visitor.weights or (), strict=True))
+            own = fitted.history[[user]]
+            weights = dict(zip(own.indices.tolist(), own.data.tolist(), strict=True)) | later
+            rows = [row for row in dict.fromkeys([*reversed(later), *weights]) if row >= 0 and weights[row] > 0]
+            found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows[:k]])
         return found
+
+
+def _combined(
+    parts: "Parts", profiles: list[str], news: History, answers: Sequence[Known]
+) -> tuple["Users", list[Visitor]]:
+    from raysys.search.shard import combine
+
+    fitted = combine([users for users, _ in answers]) if answers else parts.ranker.strangers(len(profiles))
+    return fitted, visitors_of(profiles, news, History.joined([trained for _, trained in answers]))
 
 
 def _change(item: Item, placement: Placement) -> Change:
     placed = safetensors.numpy.load(placement.placed) if placement.placed else None
     embedding = np.frombuffer(placement.embedding, "<f4") if placement.embedding else None
-    attributes = json.loads(item.attributes or "{}")
-    return Change(item.id, item.text or "", placed, embedding, attributes, item.expires_at, item.removed)
+    return Change(item.said, placed, embedding)

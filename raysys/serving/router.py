@@ -8,27 +8,30 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.parquet as pq
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 from safetensors import safe_open
 
-from raysys.data.columns import ITEM
-from raysys.data.pairs import damp
+from raysys.data.actions import Action
+from raysys.data.history import NOTHING, History
 from raysys.errors import UnavailableError
 from raysys.live import events
 from raysys.live.state import ModelRef, State, read_state
-from raysys.ranking.filters import parse_where
-from raysys.ranking.listing import Listing, Visitor
+from raysys.ranking.filters import Condition
+from raysys.ranking.listing import Listing
 from raysys.search.merge import Audiences, merge
-from raysys.serving.calls import DATABASE_SECONDS, Part, Store
+from raysys.serving.calls import DATABASE_SECONDS, QUERY_SECONDS, Part, Store
+from raysys.serving.copies import open_served
 from raysys.serving.metrics import Metrics
-from raysys.serving.pins import open_served
-from raysys.serving.schemas import MAX_BATCH, RecommendRequest
+from raysys.serving.pacing import Pacer, text_cost
+from raysys.serving.schemas import MAX_BATCH, RecommendRequest, User
 from raysys.serving.view import View
 from raysys.store import folder as files
 from raysys.store.folder import Manifest
+from raysys.store.items import TrainedItems
 from raysys.store.locations import fetched
+
+STATE_SECONDS = 2.0  # after which a read goes on with the last state that the database gave
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,23 @@ class Trained:
     """What the router knows of a model."""
 
     manifest: Manifest
+    items: TrainedItems
     is_warm: dict[str, bool]  # of each of its items
 
     @classmethod
     def load(cls, model: ModelRef, service: str) -> "Trained":
         saved = open_served(model, service)
-        with fetched(saved.files / files.ITEMS) as items, fetched(saved.files / files.CATALOGUE) as catalogue:
-            ids, likes = pq.read_table(items, columns=[ITEM])[ITEM], safe_open(catalogue, "np").get_tensor("likes")
-        return cls(saved.manifest, dict(zip(ids.to_pylist(), (likes > 0).tolist(), strict=True)))
+        items = TrainedItems(saved.files)
+        with fetched(saved.files / files.CATALOGUE) as catalogue:
+            likes = safe_open(catalogue, "np").get_tensor("likes")
+        return cls(saved.manifest, items, dict(zip(items.rows, (likes > 0).tolist(), strict=True)))
+
+    @property
+    def text_columns(self) -> list[str]:
+        return self.manifest.settings.data.text_columns or []
+
+    def cost_of(self, text: str) -> float:
+        return text_cost(text, self.manifest.settings.encoder.max_tokens)
 
 
 class Query(NamedTuple):
@@ -59,7 +71,7 @@ class Pipeline:
         """`parts` has the encoder, the ranker and any reranker. `batches` may be on their way at once."""
         self.id = uuid.uuid4().hex[:8]
         self.metrics = Metrics(self.id)
-        self.store = Store(database, self.metrics)
+        self.store, self.pacer = Store(database, self.metrics), Pacer(batches)
         named = {name: Part(name, handle, self.metrics) for name, handle in parts.items()}
         self.shards = [Part(f"shard {index}", handle, self.metrics) for index, handle in enumerate(shards)]
         self.encoder, self.ranker, self.parts = named["encoder"], named["ranker"], [*named.values(), *self.shards]
@@ -81,7 +93,9 @@ class Pipeline:
         self.audiences: Any = audiences  # called with one query; its audiences may be longer than it asked for
 
     async def read_state(self, patience: float = DATABASE_SECONDS) -> State:
-        state = await self.store.read(read_state, patience=patience)
+        state = await self.store.read(
+            read_state, patience=patience, seconds=QUERY_SECONDS if patience else STATE_SECONDS
+        )
         self.state = max(self.state, state, key=lambda it: it.version)
         return self.state
 
@@ -113,6 +127,7 @@ class Pipeline:
     async def check_ready(self, routers: Part) -> dict[str, int]:
         """How many replicas of each deployment answer."""
         await self.read_state(patience=0)
+        self.store.check_writable()
         probes = await asyncio.gather(*(asyncio.shield(part.alive()) for part in (*self.parts, routers)))
         if missing := [part.name for part, alive in zip(self.parts, probes, strict=False) if not alive]:
             raise UnavailableError(f"{', '.join(missing)} has no replica that answers")
@@ -123,52 +138,54 @@ class Pipeline:
         for model in {query.view.model for query in queries}:
             own = {place: query for place, query in enumerate(queries) if query.view.model == model}
             view = max((query.view for query in own.values()), key=lambda view: view.state.version)
-            texts = [text for query in own.values() for text in query.texts]
-            *_, found = await self.search(view, texts, max(query.k for query in own.values()), with_embeddings=False)
-            stops = np.cumsum([len(query.texts) for query in own.values()])
-            answers |= {
-                at: found.take(slice(stop - len(own[at].texts), stop)) for at, stop in zip(own, stops, strict=True)
-            }
+            _, vectors = await self._encode(view, [text for query in own.values() for text in query.texts])
+            owners = np.repeat(list(own), [len(query.texts) for query in own.values()])
+            for places in _of_like_depth(own):
+                chosen = np.isin(owners, places)
+                found = await self._search(
+                    view, vectors[chosen], max(own[it].k for it in places), with_embeddings=False
+                )
+                stops = np.cumsum([len(own[it].texts) for it in places])
+                for place, stop in zip(places, stops, strict=True):
+                    answers[place] = found.take(slice(stop - len(own[place].texts), stop))
         return [answers[place] for place in range(len(queries))]
 
-    async def search(
-        self, view: View, texts: list[str], k: int, *, with_embeddings: bool
-    ) -> tuple[np.ndarray, np.ndarray, Audiences]:
+    async def _encode(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         self.metrics.batches.labels("encoder").observe(len(texts))
-        features, vectors = await self.encoder.call("encode", view, texts)
+        return await self.encoder.call("encode", view, texts)
+
+    async def _search(self, view: View, vectors: np.ndarray, k: int, *, with_embeddings: bool) -> Audiences:
         partials = await self.every_shard("search", view, vectors, k, with_embeddings)
-        return features, vectors, merge(partials, (await self.trained(view)).manifest.users, k)
+        return merge(partials, (await self.trained(view)).manifest.users, k)
 
     async def simulate(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray, Audiences]:
-        return await self.search(
-            view, texts, (await self.trained(view)).manifest.settings.cold.pool, with_embeddings=True
-        )
+        features, vectors = await self._encode(view, texts)
+        pool = (await self.trained(view)).manifest.settings.cold.pool
+        return features, vectors, await self._search(view, vectors, pool, with_embeddings=True)
 
     async def embeddings(self, view: View, texts: list[str]) -> list[list[float]]:
         features, _, found = await self.simulate(view, texts)
         return await self.ranker.call("embed", view, texts, features, found)
 
-    async def known(self, view: View, ids: list[str | None]) -> tuple[list[dict[str, float]], list[Any]]:
-        """Each user's stored events, and the shards' answers about them."""
-        if not (named := list({user for user in ids if user is not None})):
-            return [{} for _ in ids], []
-        live, answers = await asyncio.gather(
-            self.store.read(events.histories, named), self.every_shard("look_up", view, ids)
-        )
-        by_user: dict[str | None, dict[str, float]] = dict(zip(named, live, strict=True))
-        return [by_user.get(user, {}) for user in ids], answers
+    async def known(self, view: View, ids: list[str | None]) -> tuple[History, list[Any]]:
+        """The users' stored events, by their position in `ids`, and the shards' answers about them."""
+        if not any(ids):
+            return NOTHING, []
+        return await asyncio.gather(self.store.read(events.histories, ids), self.every_shard("look_up", view, ids))
 
-    async def recommendations(self, view: View, request: RecommendRequest) -> list[Listing]:
+    async def recommendations(
+        self, view: View, users: list[User], request: RecommendRequest, where: list[Condition]
+    ) -> list[Listing]:
+        """For some of the request's users."""
         manifest = (await self.trained(view)).manifest
-        filters = request.among, request.exclude, parse_where(request.where)
-        live, answers = await self.known(view, [user.id for user in request.users])
-        visitors = []
-        for user, stored in zip(request.users, live, strict=True):
-            history = stored | {item: 1.0 for item in user.history if item not in stored}
-            profile = user.profile_from(manifest.settings.data.profile_columns or [])
-            visitors.append(Visitor(profile, list(history), damp(np.array(list(history.values()))).tolist()))
-        self.metrics.batches.labels("ranker").observe(len(visitors))
-        lists = await self.ranker.call("recommend", view, visitors, request.k, filters, request.spread, *answers)
+        news, answers = await self.known(view, [user.id for user in users])
+        if liked := [item for user in users for item in user.history]:
+            owners = np.repeat(np.arange(len(users)), [len(user.history) for user in users])
+            news = History.joined([news, History.of(owners, liked, Action.VIEW, 1.0, np.nan)])
+        profiles = [user.profile_from(manifest.settings.data.profile_columns or []) for user in users]
+        filters = request.among, request.exclude, where
+        self.metrics.batches.labels("ranker").observe(len(users))
+        lists = await self.ranker.call("recommend", view, profiles, news, request.k, filters, request.spread, *answers)
         if manifest.settings.rerank.enabled:
             lists = await self.reranker.call("rerank", view, lists, request.k)
         self.metrics.shown("items", (listing.ids for listing in lists), manifest.items)
@@ -176,3 +193,11 @@ class Pipeline:
 
     async def every_shard(self, method: str, *arguments: object) -> list[Any]:
         return await asyncio.gather(*(shard.call(method, *arguments) for shard in self.shards))
+
+
+def _of_like_depth(queries: dict[int, Query]) -> list[list[int]]:
+    """The queries' places, in groups that are searched together. One query's large k is then not the others'."""
+    groups: dict[int, list[int]] = {}
+    for place, query in queries.items():
+        groups.setdefault(max(query.k - 1, 63).bit_length() // 2, []).append(place)
+    return list(groups.values())

@@ -1,82 +1,116 @@
 """The routes under /v1."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
+from pydantic_core import to_json
 
 from raysys.errors import InputError
-from raysys.live import events, items
+from raysys.live import items
 from raysys.live.online import online_metrics
 from raysys.live.state import State
+from raysys.ranking.filters import parse_where
+from raysys.ranking.listing import Listing
 from raysys.search.merge import without
 from raysys.serving import router, schemas
-from raysys.serving.gate import MAX_ROWS, Load, reply
+from raysys.serving.gate import reply
+from raysys.serving.impressions import ImpressionLog
+from raysys.serving.pacing import list_cost
+from raysys.serving.parsing import ParsingRoute
 from raysys.serving.upkeep import Upkeep
 from raysys.serving.view import View
 
+ENTRY_COST = 16.0  # of a user or an item as such, in the units of `text_cost`
+REPORT_SECONDS = 120.0
 Cursor = Annotated[str, Query(pattern=r"^(\w{1,64}-[0-9]{1,18})?$", description="From the last page; empty at first.")]
 
 
-def api_routes(upkeep: Upkeep, impressions: bool) -> APIRouter:
-    routes, pipeline, writer, rows = APIRouter(prefix="/v1"), upkeep.pipeline, upkeep.writer, Load(MAX_ROWS)
+def api_routes(upkeep: Upkeep, impressions: ImpressionLog | None) -> APIRouter:
+    routes, pipeline, writer = APIRouter(prefix="/v1", route_class=ParsingRoute), upkeep.pipeline, upkeep.writer
+    pacer, one_report = pipeline.pacer, asyncio.Lock()
 
-    def answer(request: Request, view: View, **content: object) -> Response:
+    def answer(request: Request, view: View, **content: Any) -> Response:
         return reply(request.scope, view.model.name, 200, **content)
 
-    async def texts_of(view: View, given: list[schemas.Item]) -> list[str]:
-        columns = (await pipeline.trained(view)).manifest.settings.data.text_columns or []
-        if "" in (texts := [item.text_from(columns) for item in given]):
-            raise InputError(f"items.{texts.index('')}: no text; give text or {', '.join(columns)}")
-        return texts
+    async def paced(work: Callable[[slice], Awaitable[list[bytes]]], costs: list[float]) -> list[bytes]:
+        with pacer.admitted(costs):
+            return await pacer.map(work, costs)
+
+    async def texts_of(view: View, given: list[schemas.Item]) -> tuple[list[str], list[float]]:
+        """With their costs."""
+        trained = await pipeline.trained(view)
+        if "" in (texts := [item.text_from(trained.text_columns) for item in given]):
+            raise InputError(f"items.{texts.index('')}: no text; give text or {', '.join(trained.text_columns)}")
+        return texts, list(map(trained.cost_of, texts))
 
     @routes.post("/audience", response_model=schemas.AudienceReply)
     async def audience(body: schemas.AudienceRequest, request: Request) -> Response:
         """Each item's likeliest users."""
-        with rows.of(len(body.items)):
-            view, excluded = await pipeline.view(), set(body.exclude)
-            found = await pipeline.audiences(
-                router.Query(view, await texts_of(view, body.items), body.k + len(excluded))
-            )
-        lists = [without(*row, excluded, body.k) for row in zip(found.ids, found.probabilities, strict=True)]
-        pipeline.metrics.shown("users", (list(ids) for ids, _ in lists), (await pipeline.trained(view)).manifest.users)
-        results = [{"id": item.id, "users": _scored(*row)} for item, row in zip(body.items, lists, strict=True)]
-        return answer(request, view, results=results)
+        view, excluded = await pipeline.view(), set(body.exclude)
+        (texts, costs), depth = await texts_of(view, body.items), body.k + len(excluded)
+        users = (await pipeline.trained(view)).manifest.users
+
+        async def audiences(piece: slice) -> list[bytes]:
+            found = await pipeline.audiences(router.Query(view, texts[piece], depth))
+            lists = [without(*row, excluded, body.k) for row in zip(found.ids, found.probabilities, strict=True)]
+            pipeline.metrics.shown("users", (list(ids) for ids, _ in lists), users)
+            return [
+                to_json({"id": it.id, "users": _scored(*row)}) for it, row in zip(body.items[piece], lists, strict=True)
+            ]
+
+        return answer(request, view, encoded=await paced(audiences, [cost + list_cost(depth) for cost in costs]))
 
     @routes.post("/embed", response_model=schemas.EmbedReply)
     async def embed(body: schemas.EmbedRequest, request: Request) -> Response:
         """New items' embeddings in the backbone's space. Nothing is stored."""
-        with rows.of(len(body.items)):
-            view = await pipeline.view()
-            found = await pipeline.embeddings(view, await texts_of(view, body.items))
-        return answer(
-            request, view, results=[{"id": it.id, "embedding": row} for it, row in zip(body.items, found, strict=True)]
-        )
+        view = await pipeline.view()
+        texts, costs = await texts_of(view, body.items)
+
+        async def embeddings(piece: slice) -> list[bytes]:
+            found = await pipeline.embeddings(view, texts[piece])
+            return [to_json({"id": it.id, "embedding": row}) for it, row in zip(body.items[piece], found, strict=True)]
+
+        return answer(request, view, encoded=await paced(embeddings, costs))
 
     @routes.post("/recommend", response_model=schemas.RecommendReply)
     async def recommend(body: schemas.RecommendRequest, request: Request) -> Response:
         """Each user's best items, warm and cold together."""
-        with rows.of(len(body.users)):
-            view = await pipeline.view()
-            lists = list(zip(body.users, await pipeline.recommendations(view, body), strict=True))
-        shown = [
-            events.Impression(view.model.name, request.scope["request_id"], user.id, item, rank, item in it.cold)
-            for user, it in lists
-            if impressions and user.id is not None
-            for rank, item in enumerate(it.ids, 1)
-        ]
-        if shown:
-            await pipeline.store.write(events.add_impressions, shown)
-        results = [{"id": user.id, "items": _scored(it.ids, it.scores), "evidence": it.evidence} for user, it in lists]
-        return answer(request, view, results=results)
+        view, where = await pipeline.view(), parse_where(body.where)
+        shown: list[tuple[str, Listing]] = []
 
-    @routes.post("/items", response_model=schemas.StoredReply)
+        async def lists(piece: slice) -> list[bytes]:
+            users = body.users[piece]
+            found = list(zip(users, await pipeline.recommendations(view, users, body, where), strict=True))
+            shown.extend((user.id, it) for user, it in found if impressions and user.id is not None)
+            return [
+                to_json({"id": user.id, "items": _scored(it.ids, it.scores), "evidence": it.evidence})
+                for user, it in found
+            ]
+
+        trained = await pipeline.trained(view)
+        costs = [
+            ENTRY_COST
+            + list_cost(body.k)
+            + len(user.history) / 8
+            + (trained.cost_of(str(user.profile)) if user.profile else 0)
+            for user in body.users
+        ]
+        results = await paced(lists, costs)
+        if impressions and shown:
+            await impressions.add(view.model.name, request.scope["request_id"], shown)
+        return answer(request, view, encoded=results)
+
+    @routes.post("/items", response_model=schemas.ItemsReply)
     async def put_items(body: schemas.ItemsRequest, request: Request) -> Response:
         """Add or update items. The reply comes once they are stored, and recommendable on every replica."""
-        with rows.of(len(body.items)):
-            return answer(request, await writer.put_items(body.items), stored=len({item.id for item in body.items}))
+        with pacer.admitted([ENTRY_COST] * len(body.items)):
+            view, posted = await writer.put_items(body.items)
+        stored = len({item.id for item in body.items})
+        return answer(request, view, stored=stored, created=posted.created, changed=posted.changed)
 
     @routes.post("/items/remove", response_model=schemas.Reply)
     async def remove_items(body: schemas.RemovalRequest, request: Request) -> Response:
@@ -126,14 +160,14 @@ def api_routes(upkeep: Upkeep, impressions: bool) -> APIRouter:
     async def likes(body: schemas.LikesRequest, request: Request) -> Response:
         """Some of what each user liked."""
         view = await pipeline.view()
-        live, answers = await pipeline.known(view, list(body.ids))
-        liked = [[item for item, weight in history.items() if weight > 0] for history in live]
-        found = await pipeline.ranker.call("likes", view, liked, body.k, *answers)
-        return answer(
-            request,
-            view,
-            results=[{"id": user, "items": _described(it)} for user, it in zip(body.ids, found, strict=True)],
-        )
+
+        async def liked(piece: slice) -> list[bytes]:
+            ids = body.ids[piece]
+            news, answers = await pipeline.known(view, list(ids))
+            found = await pipeline.ranker.call("likes", view, news, len(ids), body.k, *answers)
+            return [to_json({"id": user, "items": _described(it)}) for user, it in zip(ids, found, strict=True)]
+
+        return answer(request, view, encoded=await paced(liked, [ENTRY_COST + list_cost(body.k)] * len(body.ids)))
 
     def models(request: Request, state: State) -> Response:
         others = {
@@ -150,12 +184,16 @@ def api_routes(upkeep: Upkeep, impressions: bool) -> APIRouter:
     @routes.post("/model", response_model=schemas.ModelReply)
     async def swap_model(body: schemas.SwapRequest, request: Request) -> Response:
         """Change models. The old one answers until every live item is placed for the new one; then the reply comes."""
-        return models(request, await upkeep.swap(body.model))
+        if body.drop_previous:
+            return models(request, await upkeep.drop_previous())
+        return models(request, await upkeep.swap(body.model, body.timeout))
 
     @routes.get("/online-metrics", response_model=schemas.OnlineReply)
     async def online(request: Request) -> Response:
         """Cold-PV, Cold-PCTR and Cold-GMV of each model, from the impression log."""
-        return answer(request, await pipeline.view(), results=await pipeline.store.read(online_metrics))
+        async with one_report:  # each reads the whole log, and several would take all the database's connections
+            results = await pipeline.store.read(online_metrics, seconds=REPORT_SECONDS)
+        return answer(request, await pipeline.view(), results=results)
 
     return routes
 

@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
 
 from raysys.api import messages
 from raysys.errors import InputError, RaysysError, UnavailableError
-from raysys.live.state import read_state
+from raysys.live.claim import claimed
+from raysys.live.state import State, configured, read_state
 from raysys.model.hub import fetch
 from raysys.runtime import ray_session
 from raysys.serving.arguments import Arguments
+from raysys.serving.copies import copy_of, discard_if_spare
 from raysys.serving.keys import Keys
 from raysys.serving.listener import bound
-from raysys.serving.pins import unpin
 
 QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
@@ -34,7 +36,10 @@ def _deployed(arguments: Arguments, host: str, port: int) -> Iterator[None]:
 
     saved, database = open_checked(arguments)
     fetch(saved.manifest.settings.encoder.model, saved.manifest.settings.encoder.revision)
-    with ray_session():
+    with claimed(database.file) if database.file else nullcontext(), ExitStack() as stack:
+        database.migrate()
+        before, same_command = read_state(database).active, configured(database) == saved.manifest.name
+        stack.enter_context(ray_session())
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         if (status := serve.status()).proxies or status.applications:
             raise InputError("Ray Serve is already running on this cluster; deploy a file from serve_configs/ instead")
@@ -50,12 +55,30 @@ def _deployed(arguments: Arguments, host: str, port: int) -> Iterator[None]:
                 raise RaysysError(f"the service did not start: {str(error).strip().splitlines()[-1]}") from error
             active = read_state(database).serving[0]
             swapped = "" if active.name == saved.manifest.name else f", which was swapped in for {saved.folder}"
+            if before and same_command and active.name != before.name:
+                messages().print(
+                    f"The model {before.name}, which was swapped in, is missing or damaged at {before.source}."
+                )
             messages().print(f"Model {active.name} from {active.source}{swapped}. Database: {database}")
             yield
         finally:
             serve.shutdown()
             with suppress(UnavailableError):
-                state = read_state(database)
-                for model in filter(None, (*state.serving, state.previous)):
-                    unpin(model, state.service, only_if_spare=True)
+                _tidy(read_state(database), arguments)
             database.engine.dispose()
+
+
+def _tidy(state: State, arguments: Arguments) -> None:
+    """A copy outlasts the service only if nothing else holds its model, and then the user is told."""
+    for model in state.models:
+        discard_if_spare(model, state.service)
+        if not (copy := copy_of(model, state.service)).is_dir():
+            continue
+        if model in state.serving:
+            messages().print(f"Kept {copy}, the only copy of the served model {model.name}.")
+        else:
+            until = datetime.fromtimestamp(arguments.retention.rollback_until(state), UTC)
+            messages().print(
+                f"Kept {copy} for a rollback. It holds the users of the model {model.name}, erased ones too. "
+                f"The service deletes it after {until:%Y-%m-%d %H:%M} UTC, and you may delete it now."
+            )

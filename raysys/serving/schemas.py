@@ -1,8 +1,12 @@
 """The bodies of HTTP requests and replies, with their limits."""
 
+import math
+import re
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from functools import partial
+from typing import Annotated, Any, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -11,10 +15,16 @@ from pydantic import (
     Field,
     StrictBool,
     StrictInt,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
-from raysys.data.columns import PROFILE, cell_text, item_text, plain, profile_text
+from raysys.data.columns import EXPIRES, PROFILE, REMOVED, TEXT, cell_text, plain, profile_text
+from raysys.data.instants import FIRST_EXPIRY, LAST, seconds_of
+from raysys.data.patch import ItemPatch, item_text
+
+T = TypeVar("T")
 
 MAX_BATCH = 256
 MAX_EVENTS = 1000
@@ -23,7 +33,10 @@ MAX_IDS = 10_000
 MAX_ID_BYTES = 1024
 MAX_TEXT = 20_000
 MAX_FIELDS = 100
-MAX_BODY_BYTES = 8 << 20
+OWN_FIELDS = 5  # an item's id, text, attributes, expiry and removal
+SWAP_SECONDS = 1800.0
+NUMBER = re.compile(r"\s*[+-]?\d{1,30}(\.\d*)?\s*")
+SPELLINGS = {plain(name): name for name in (EXPIRES, REMOVED)}
 
 
 def _storable(text: str) -> str:
@@ -32,31 +45,49 @@ def _storable(text: str) -> str:
     return text
 
 
-def _seconds(moment: datetime) -> float:
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _seconds(given: Any, as_date: ValidatorFunctionWrapHandler, earliest_number: float = -math.inf) -> float:
+    """A number means what it means in a table."""
+    if type(given) in (int, float) or (isinstance(given, str) and NUMBER.fullmatch(given)):
+        number = float(given) if isinstance(given, str) else float(min(max(given, -1e30), 1e30))
+        if (seconds := seconds_of(np.array([number])).item()) < earliest_number:
+            raise ValueError("it is neither a date nor seconds since 1970; send null for never")
+        return seconds
+    moment = as_date(given)
+    return min(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), LAST)
 
 
+# Without `fail_fast`, a body with a million faults would cost a million error messages.
+Many = Annotated[list[T], Field(fail_fast=True)]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES), AfterValidator(_storable)]
 # A JSON number is the same id as its digits in a string.
 Id = Annotated[Name, BeforeValidator(lambda id: str(id) if type(id) is int else id)]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 Value = Text | bool | int | Number
-Values = Annotated[list[Value], Field(max_length=MAX_K)]
+Values = Annotated[Many[Value], Field(max_length=MAX_K)]
 Cell = Value | Values | None
-Fields = Annotated[dict[Name, Cell], Field(max_length=MAX_FIELDS)]
-Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
+Fields = Annotated[dict[Name, Cell], Field(max_length=MAX_FIELDS, fail_fast=True)]
+Ids = Annotated[Many[Id], Field(max_length=MAX_IDS)]
 K = Annotated[StrictInt, Field(ge=1, le=MAX_K)]
-Moment = Annotated[datetime, AfterValidator(_seconds), Field(description="ISO 8601, or seconds since 1970.")]
+Moment = Annotated[datetime, WrapValidator(_seconds), Field(description="ISO 8601, or seconds since 1970.")]
+Expiry = Annotated[datetime, WrapValidator(partial(_seconds, earliest_number=FIRST_EXPIRY))]
 Test = Literal["eq", "in", "ne", "lt", "lte", "gt", "gte"]
-Filter = Annotated[dict[Name, Value | Values | dict[Test, Value | Values]], Field(max_length=MAX_FIELDS)]
+Tests = Annotated[dict[Test, Value | Values], Field(fail_fast=True)]
+Filter = Annotated[dict[Name, Value | Values | Tests], Field(max_length=MAX_FIELDS, fail_fast=True)]
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, given: Any) -> Any:
+        if isinstance(given, dict) and len(given) > MAX_FIELDS + OWN_FIELDS:
+            raise ValueError(f"it has more than {MAX_FIELDS} columns")
+        return given
 
-class Item(BaseModel):
+
+class Item(Body):
     """Give `text`, or the item's columns under the names that they had in training."""
 
     model_config = ConfigDict(extra="allow")
@@ -65,33 +96,42 @@ class Item(BaseModel):
     id: Id
     text: Text | None = None
 
-    @model_validator(mode="after")
-    def _few_columns(self) -> Self:
-        if len(self.__pydantic_extra__) > MAX_FIELDS:
-            raise ValueError(f"an item has at most {MAX_FIELDS} columns")
-        return self
+    @property
+    def cells(self) -> dict[str, object]:
+        return {**self.__pydantic_extra__, **({} if self.text is None else {TEXT: self.text})}
 
     def text_from(self, columns: list[str]) -> str:
-        fields = self.__pydantic_extra__ | {"text": self.text}
-        return item_text({name: cell_text(value) for name, value in fields.items() if value is not None}, columns)
+        return item_text(self.cells, columns)
 
 
 class LiveItem(Item):
     """Of an item that is already known, whatever is left out stays as it was."""
 
-    attributes: Fields | None = Field(None, description="To filter on. They replace those posted before.")
-    expires_at: Moment | None = None
+    attributes: Fields | None = Field(None, description="To filter on. They join the item's others; null deletes one.")
+    expires_at: Expiry | None = Field(None, description="ISO 8601, or seconds since 1970; null for never.")
+    removed: StrictBool | None = Field(None, description="False brings back an item that was removed or has expired.")
 
-    def has_text(self, columns: list[str]) -> bool:
-        return self.text is not None or bool({*map(plain, columns)} & {*map(plain, self.__pydantic_extra__)})
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_spelling(cls, given: Any) -> Any:
+        """As in a table, `expiresAt` is the expiry and not an attribute."""
+        if not isinstance(given, dict) or len(given) > MAX_FIELDS + OWN_FIELDS:
+            return given
+        return {SPELLINGS.get(plain(name[:MAX_ID_BYTES]), name): value for name, value in given.items()}
+
+    def patch(self, columns: list[str]) -> ItemPatch:
+        expires: Any = self.expires_at
+        if EXPIRES in self.model_fields_set and (expires is None or expires >= LAST):
+            expires = math.inf
+        return ItemPatch.of(self.id, self.cells, columns, self.attributes or {}, expires, self.removed)
 
 
 class ItemsRequest(Body):
-    items: list[LiveItem] = Field(min_length=1, max_length=MAX_BATCH)
+    items: Many[LiveItem] = Field(min_length=1, max_length=MAX_BATCH)
 
 
 class RemovalRequest(Body):
-    ids: list[Id] = Field(min_length=1, max_length=MAX_IDS)
+    ids: Many[Id] = Field(min_length=1, max_length=MAX_IDS)
 
 
 class Event(Body):
@@ -104,17 +144,19 @@ class Event(Body):
 
 
 class EventsRequest(Body):
-    events: list[Event] = Field(min_length=1, max_length=MAX_EVENTS)
+    events: Many[Event] = Field(min_length=1, max_length=MAX_EVENTS)
 
 
 class SwapRequest(Body):
     model: Name | None = Field(None, description="A model folder or s3:// URL, as the service's nodes see it.")
     rollback: StrictBool = False
+    drop_previous: StrictBool = Field(False, description="Give up the rollback, and delete the copy kept for it.")
+    timeout: float = Field(SWAP_SECONDS, gt=0, le=86400, description="Seconds after which a swap is called off.")
 
     @model_validator(mode="after")
     def _one(self) -> Self:
-        if (self.model is not None) == self.rollback:
-            raise ValueError("give either model or rollback")
+        if (self.model is not None) + self.rollback + self.drop_previous != 1:
+            raise ValueError("give one of model, rollback and drop_previous")
         return self
 
 
@@ -125,17 +167,17 @@ class SearchRequest(Body):
 
 
 class LikesRequest(Body):
-    ids: list[Id] = Field(min_length=1, max_length=MAX_BATCH)
+    ids: Many[Id] = Field(min_length=1, max_length=MAX_BATCH)
     k: K = 5
 
 
 class EmbedRequest(Body):
-    items: list[Item] = Field(min_length=1, max_length=MAX_BATCH)
+    items: Many[Item] = Field(min_length=1, max_length=MAX_BATCH)
 
 
 class AudienceRequest(EmbedRequest):
     k: K = 20
-    exclude: list[Id] = Field([], max_length=MAX_K, description="Users to leave out.")
+    exclude: Many[Id] = Field([], max_length=MAX_K, description="Users to leave out.")
 
 
 class User(Body):
@@ -149,7 +191,7 @@ class User(Body):
 
 
 class RecommendRequest(Body):
-    users: list[User] = Field(min_length=1, max_length=MAX_BATCH)
+    users: Many[User] = Field(min_length=1, max_length=MAX_BATCH)
     k: K = 20
     among: Ids | None = Field(None, description="Rank only these items.")
     exclude: Ids = Field([], description="Items to leave out.")
@@ -201,6 +243,11 @@ class ReadyReply(Reply):
 
 class StoredReply(Reply):
     stored: int = Field(description="Items; or events that were new and not of a removed user.")
+
+
+class ItemsReply(StoredReply):
+    created: list[str] = Field(description="The ids that were unknown.")
+    changed: list[str] = Field(description="The known ids of which something is now different.")
 
 
 class Described(BaseModel):

@@ -96,7 +96,7 @@ def checksums_of(folder: Location) -> dict[str, str]:
 
 def _checksum(path: Location) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[call-overload]
 
 
 def absolute(place: str | Location) -> Location:

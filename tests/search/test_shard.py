@@ -5,6 +5,7 @@ import torch
 
 from raysys.data.keys import user_keys
 from raysys.data.pairs import Pairs
+from raysys.errors import InputError
 from raysys.search import approximate, directory
 from raysys.search.directory import Directory, directory_of
 from raysys.search.exact import exact_search
@@ -72,3 +73,16 @@ def test_many_removed_users_are_replaced_by_the_next_best(indexed):
     shard.remove(everyone[:2000].tolist())
     assert shard.search(item, 5, excluded=everyone[2000:2002].tolist()).ids[0].tolist() == everyone[2002:2007].tolist()
     assert not shard.look_up([everyone[0]], 9).vectors.any()
+
+
+def test_a_users_key_is_fixed_whatever_pandas_does(monkeypatch):
+    monkeypatch.setattr("pandas.core.util.hashing.hash_array", None)
+    assert user_keys(np.array(["7", "顧客"], dtype=object)).tolist() == [639464881952108352, 5878933032384314137]
+
+
+def test_users_stored_under_other_keys_are_refused(tmp_path):
+    tensors = directory_tensors(["a", "b", "c"], keys=lambda ids: user_keys(ids) + np.uint64(1))
+    vectors = {"vectors": torch.zeros(3, 4), "bias": torch.zeros(3), "embeddings": torch.zeros(3, 4)}
+    write_rows(tmp_path, range(3), tensors | vectors)
+    with pytest.raises(InputError, match="not stored under their keys"):
+        UserShard(tmp_path, range(3), CPU)

@@ -20,6 +20,22 @@ class Client(httpx.Client):
         users = self.ask("audience", items=[{"id": "new", "text": text}], k=k)["results"][0]["users"]
         return {user["id"]: user["score"] for user in users}
 
+    def post_item(self, item, **fields):
+        return self.ask("items", items=[{"id": item, **fields}])
+
+    def send(self, user, item, *types, **fields):
+        self.ask("events", events=[{"user_id": user, "item_id": item, "type": it, **fields} for it in types])
+
+    def texts(self, *ids):
+        return {it["id"]: it["text"] for it in self.ask("items/search", ids=ids, k=1000)["results"]}
+
+    def likes(self, user):
+        return {it["id"]: it["text"] for it in self.ask("users/likes", ids=[user], k=1000)["results"][0]["items"]}
+
+    def refusal(self, route, **body):
+        reply = self.post(f"/v1/{route}", json=body)
+        return reply.status_code, reply.json().get("detail")
+
     def changes(self, cursor=""):
         """Every page after the cursor, as embeddings by item, and the last page."""
         found = {}

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 import raysys
 from benchmarks.services import free_port, kill_family, wait_until
-from raysys.serving.schemas import MAX_BODY_BYTES
+from raysys.serving.limits import MAX_BODY_BYTES
 from raysys.store.rows import read_rows
 from tests.processes import marked, own_environment
 from tests.serving.clients import Client, replicas_of

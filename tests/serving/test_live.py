@@ -91,7 +91,7 @@ def test_updates_and_removals_hold_from_the_next_request(client):
     best = client.listed(MUSICIAN, k=3)
     client.ask("items/remove", ids=list(best)[:1])
     assert list(client.listed(MUSICIAN, k=2)) == list(best)[1:]
-    client.ask("items", items=[{"id": next(iter(best))}])
+    client.ask("items", items=[{"id": next(iter(best)), "removed": False}])
     assert client.listed(MUSICIAN, k=3) == pytest.approx(best)
 
 
@@ -111,7 +111,9 @@ def test_where_and_expiry_apply_before_the_top_k(client):
         assert client.listed(MUSICIAN, k=2, where=where).keys() == client.listed(k=2, where=where).keys() == expected
     assert len(client.listed(MUSICIAN, k=5, where={"region": "north"})) == 5  # an attribute from training
 
-    client.ask("items", items=[{"id": "us", "expires_at": "2020-01-01T00:00:00Z"}, {"id": "eu", "attributes": {}}])
+    client.ask(
+        "items", items=[{"id": "us", "expires_at": "2020-01-01T00:00:00Z"}, {"id": "eu", "attributes": {"price": None}}]
+    )
     assert client.listed(MUSICIAN, where={"price": {"gt": 0}}).keys() == {"sold"}
     assert client.listed(MUSICIAN, among=["eu", "us"]).keys() == {"eu"}
 

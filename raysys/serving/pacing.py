@@ -1,0 +1,56 @@
+"""Large requests go to the replicas in pieces, and take turns. A small one waits behind one piece at most."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+
+from raysys.serving.limits import Load
+
+T = TypeVar("T")
+
+SMALL = 200.0  # the cost of about eight titles or lists
+PIECE_SECONDS = 0.1
+GROWTH = 4.0  # the most by which a piece outgrows the one before
+MAX_ROWS = 1024  # items or users in the large requests on one router
+
+
+def text_cost(text: str, max_tokens: int) -> float:
+    """Costs are rough, in tokens that an encoder reads. Only their ratios matter, since pieces are timed."""
+    return 8 + min(len(text.encode()) / 4, max_tokens) + len(text) / 500
+
+
+def list_cost(k: int) -> float:
+    return 4 + k / 8
+
+
+def is_small(costs: Sequence[float]) -> bool:
+    return len(costs) <= 1 or sum(costs) <= SMALL
+
+
+class Pacer:
+    def __init__(self, at_once: int) -> None:
+        self.turn, self._rows = asyncio.Semaphore(at_once), Load(MAX_ROWS)
+
+    @contextmanager
+    def admitted(self, costs: Sequence[float]) -> Iterator[None]:
+        """A large request is refused while others fill the router. A small one is not."""
+        with self._rows.of(0 if is_small(costs) else len(costs)):
+            yield
+
+    async def map(self, work: Callable[[slice], Awaitable[list[T]]], costs: Sequence[float]) -> list[T]:
+        """The results of `work` on consecutive pieces of some entries, given the cost of each entry."""
+        if is_small(costs):
+            return await work(slice(0, len(costs)))
+        spent, results, start, budget = np.cumsum([0, *costs]), [], 0, SMALL
+        while start < len(costs):
+            stop = max(start + 1, int(spent.searchsorted(spent[start] + budget, "right")) - 1)
+            async with self.turn:
+                began = time.perf_counter()
+                results += await work(slice(start, stop))
+                scale = min(GROWTH, PIECE_SECONDS / (time.perf_counter() - began))
+            start, budget = stop, max(SMALL, (spent[stop] - spent[start]) * scale)
+        return results
