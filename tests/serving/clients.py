@@ -23,7 +23,7 @@ class Client(httpx.Client):
     def post_item(self, item, **fields):
         return self.ask("items", items=[{"id": item, **fields}])
 
-    def send(self, user, item, *types, **fields):
+    def act(self, user, item, *types, **fields):
         self.ask("events", events=[{"user_id": user, "item_id": item, "type": it, **fields} for it in types])
 
     def texts(self, *ids):

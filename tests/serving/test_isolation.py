@@ -137,7 +137,7 @@ def test_an_erasure_beside_a_backup_holds_up_no_write_and_is_finished_later(clie
     def traces():
         return [path.name for path in disk.glob("raysys.db*") if b"secret" in path.read_bytes()]
 
-    client.send("private", "music-item-2", "view", event_id="secret")
+    client.act("private", "music-item-2", "view", event_id="secret")
     with closing(sqlite3.connect(disk / "raysys.db", isolation_level=None)) as backup:
         backup.execute("BEGIN")
         backup.execute("SELECT count(*) FROM raysys_events").fetchall()

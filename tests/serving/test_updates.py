@@ -121,14 +121,14 @@ def test_an_expiry_means_what_it_means_in_a_file(client, service, trained, tmp_p
 
 def test_live_events_join_the_trained_ones(client, trained):
     before = client.listed("regular", k=1000)
-    client.send("regular", DISLIKED, "view", "view")
-    client.send("regular", DISLIKED, "like", timestamp="2017-01-01")
-    client.send("regular", BOUGHT, "view", "return")
+    client.act("regular", DISLIKED, "view", "view")
+    client.act("regular", DISLIKED, "like", timestamp="2017-01-01")
+    client.act("regular", BOUGHT, "view", "return")
     assert client.listed("regular", k=1000) == pytest.approx(before)
     assert client.likes("regular").keys() == {BOUGHT, "pets-item-6"}
     history = pd.DataFrame({"user_id": "regular", "item_id": [DISLIKED, BOUGHT], "type": "view"})
     pd.testing.assert_series_equal(*(trained.recommend(["regular"], history=it)["score"] for it in (history, None)))
-    client.send("regular", "pets-item-6", "dislike")
+    client.act("regular", "pets-item-6", "dislike")
     assert client.likes("regular").keys() == {BOUGHT}
 
 
@@ -140,9 +140,9 @@ def test_three_nights_of_export_train_and_swap_lose_and_revive_nothing(client, s
         client.post_item(new, title="Vintage guitar", genres="Deluxe", attributes={"night": night})
         client.post_item(unsold, text="Compact tent")
         client.post_item("new-0", attributes={"price": 100 + night})
-        client.send(f"visitor-{night}", new, "purchase", "purchase", "return")
-        client.send(f"visitor-{night}", removed, "gift")
-        client.send(user, new, "view")
+        client.act(f"visitor-{night}", new, "purchase", "purchase", "return")
+        client.act(f"visitor-{night}", removed, "gift")
+        client.act(user, new, "view")
         client.ask("items/remove", ids=[unsold, removed])
         client.ask("users/remove", ids=[user])
         gone |= {unsold, removed}
@@ -168,7 +168,7 @@ def test_three_nights_of_export_train_and_swap_lose_and_revive_nothing(client, s
 
     client.post_item("new-0", genres="Budget")
     assert client.texts("new-0") == {"new-0": "Vintage guitar. Budget"}
-    client.send("visitor-0", "new-0", "return")
+    client.act("visitor-0", "new-0", "return")
     assert "new-0" not in client.likes("visitor-0")
     client.post_item("gardening-item-3", removed=False)
     assert client.listed(among=["gardening-item-3"])
@@ -228,7 +228,7 @@ class Shop(RuleBasedStateMachine):
     @rule(user=USER, item=ITEM, types=st.lists(st.sampled_from(TYPES), min_size=1, max_size=3), day=st.integers(0, 3))
     def act(self, user, item, types, day):
         user, item, at = self.users[user], self.ids[item], 1.75e9 + 86400 * day
-        self.service.client.send(user, item, *types, timestamp=at)
+        self.service.client.act(user, item, *types, timestamp=at)
         self.events += [(at, user, item, kind) for kind in types]
 
     @precondition(lambda self: sum(at >= 1.75e9 for at, *_ in self.events) > 5)
