@@ -14,7 +14,7 @@ from benchmarks.speed.machine import share_of_limits
 from benchmarks.speed.setting import Result, Setting, agreement, per_second
 from benchmarks.timing import milliseconds
 from raysys.config import EncoderSettings
-from raysys.model.encoder import frozen_encoder
+from raysys.model.encoder import frozen_encoder, load_encoder
 from raysys.model.hub import fetch
 
 BATCH = 32
@@ -67,7 +67,8 @@ def compare(setting: Setting) -> list[Result]:
     from sentence_transformers import SentenceTransformer
 
     settings, texts = EncoderSettings(), setting.titles(768)
-    ours, folder = frozen_encoder(settings, torch.device("cpu")), str(fetch(settings.model).folder)
+    verdict = load_encoder(settings).judge_int8(texts)
+    ours, folder = frozen_encoder(settings, torch.device("cpu"), verdict), str(fetch(settings.model).folder)
     peer, halved = (
         SentenceTransformer(folder, device="cpu", model_kwargs={"dtype": it}) for it in ("float32", "bfloat16")
     )

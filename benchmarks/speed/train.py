@@ -43,7 +43,10 @@ def compare(setting: Setting) -> list[Result]:
 
     torch.manual_seed(0)
     dtype, peer = training_dtype("auto", CPU), PlainLlm(settings.encoder)
-    encoder, users = load_encoder(settings.encoder, dtype), 2 * torch.randn(USERS, settings.vocabulary.width)
+    encoder, users = (
+        load_encoder(settings.encoder, dtype).for_training(),
+        2 * torch.randn(USERS, settings.vocabulary.width),
+    )
     add_adapters(encoder.model, settings.encoder.lora)
     head, projection = (
         Head(encoder.width, users.shape[1], settings.head),

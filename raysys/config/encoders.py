@@ -1,11 +1,23 @@
 """Settings of the pretrained models."""
 
-from pydantic import Field, PositiveInt
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from raysys.config.section import Section
 
 ITEM_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 PROFILE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def _quoted(prefix: Any) -> Any:
+    """YAML reads a bare `query: ` as a mapping."""
+    if isinstance(prefix, dict):
+        raise ValueError("""a prefix with a colon needs quotes, as in --set 'encoder.prefix="query: "'""")
+    return prefix
+
+
+Prefix = Annotated[str | None, BeforeValidator(_quoted)]
 
 
 class LoraSettings(Section):
@@ -19,11 +31,21 @@ class EncoderSettings(Section):
     model: str = Field(ITEM_ENCODER, description="A sentence encoder or causal LLM: hub name or folder.")
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
     max_tokens: int = Field(128, ge=4, description="Tokens of item text that are read.")
+    prefix: Prefix = Field(
+        None, description='Put before each text, such as e5\'s "query: "; null is its default prompt.'
+    )
+    full_pipeline: bool = Field(
+        True, description="Follow all of a model's sentence-transformers files; false takes only its pooling."
+    )
     mean_of_text: bool = Field(True, description="Causal LLMs: add the text's mean state to the last token's.")
     int8: bool = Field(
-        True, description="Infer in 8-bit integers on a CPU with VNNI instructions; the reranker follows it."
+        True,
+        description="Infer in 8-bit integers on a CPU with VNNI instructions, for each model that training finds fit.",
     )
     lora: LoraSettings = LoraSettings()
+
+    def without_adapters(self) -> "EncoderSettings":
+        return self.model_copy(update={"lora": LoraSettings()})
 
 
 class ProfileSettings(Section):
@@ -31,12 +53,14 @@ class ProfileSettings(Section):
         None, description="Reads free-text profiles; MiniLM beside the default encoder, and otherwise `encoder.model`."
     )
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
+    prefix: Prefix = Field(None, description="As `encoder.prefix`, which it follows if the two models are the same.")
 
     def beside(self, encoder: EncoderSettings) -> EncoderSettings:
         """A profile is encoded while its user waits, which takes the default item encoder too long."""
         model = self.model or (PROFILE_ENCODER if encoder.model == ITEM_ENCODER else encoder.model)
         revision = encoder.revision if model == encoder.model else self.revision
-        return encoder.model_copy(update={"model": model, "revision": revision, "lora": LoraSettings()})
+        prefix = encoder.prefix if model == encoder.model and self.prefix is None else self.prefix
+        return encoder.without_adapters().model_copy(update={"model": model, "revision": revision, "prefix": prefix})
 
 
 class RerankSettings(Section):
@@ -44,6 +68,7 @@ class RerankSettings(Section):
     model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", description="The cross-encoder: hub name or folder.")
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
     max_tokens: int = Field(64, ge=8, description="Tokens of a user and an item together.")
+    full_pipeline: bool = Field(True, description="Put the model's default prompt, if it has one, before the user.")
     steps: int = Field(400, ge=0, description="Fine-tuning steps of 32 pairs; 0 keeps it as pretrained.")
     lora: LoraSettings = Field(
         LoraSettings(rank=16), description="Its adapters. It has the settings of `encoder.lora`."

@@ -7,11 +7,18 @@ from torch import Tensor, nn
 from raysys.config import LoraSettings
 from raysys.errors import InputError
 
+# PEFT refuses these families' `out_proj`, and Mamba multiplies by `dt_proj`'s weight without calling the layer.
+STATE_SPACE_FAMILIES = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
+STATE_SPACE_UNADAPTED = ("out_proj", "dt_proj")
+
 
 def blocks_of(model: Any) -> tuple[str, nn.ModuleList]:
     """The transformer blocks, and their name within the model."""
-    lists = ((name, module) for name, module in model.named_modules() if isinstance(module, nn.ModuleList))
-    return next((name, blocks) for name, blocks in lists if len(blocks) == model.config.num_hidden_layers)
+    depth = getattr(model.config, "num_hidden_layers", None)
+    for name, module in model.named_modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return name, module
+    raise InputError(f"LoRA needs a list of layers, and {type(model).__name__} has none; train it without adapters")
 
 
 def add_adapters(model: Any, lora: LoraSettings) -> None:
@@ -21,11 +28,12 @@ def add_adapters(model: Any, lora: LoraSettings) -> None:
 
     prefix, blocks = blocks_of(model)
     depth = len(blocks)
+    unadapted = STATE_SPACE_UNADAPTED if model.config.model_type in STATE_SPACE_FAMILIES else ()
     targets = {
         f"{prefix}.{index}.{name}": module
         for index in range(max(0, depth - (lora.layers or depth)), depth)
         for name, module in blocks[index].named_modules()
-        if isinstance(module, nn.Linear | Conv1D)
+        if isinstance(module, nn.Linear | Conv1D) and not name.endswith(unadapted)
     }
     config = LoraConfig(
         r=lora.rank,
@@ -43,7 +51,9 @@ def load_adapters(model: Any, lora: LoraSettings, weights: dict[str, Tensor]) ->
 
     add_adapters(model, lora)
     if weights.keys() != {name for name, parameter in model.named_parameters() if parameter.requires_grad}:
-        raise InputError(f"the saved adapters do not fit the model at {model.name_or_path}")
+        raise InputError(
+            f"the saved adapters do not fit the pretrained {type(model).__name__}; has its folder changed?"
+        )
     model.load_state_dict(weights, strict=False)
     for name, module in list(model.named_modules()):
         if isinstance(module, LoraLayer):

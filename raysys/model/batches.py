@@ -26,6 +26,14 @@ def in_batches(
     return zip(batches, (map if padded else side_by_side)(model, batches), strict=True)  # type: ignore[operator]
 
 
+def pad_rows(rows: list[Tokens], filler: int) -> tuple[Tensor, Tensor]:
+    """Ids [rows, length], filled on the right, and the mask of those that are no padding."""
+    lengths = torch.tensor([len(row) for row in rows])
+    length = int(lengths.max())
+    ids = torch.tensor([row + [filler] * (length - len(row)) for row in rows])
+    return ids, (torch.arange(length) < lengths[:, None]).long()
+
+
 def _padded(lengths: list[int], budget: int) -> Iterator[slice]:
     """At most `budget` tokens each, after padding."""
     start = 0

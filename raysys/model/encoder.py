@@ -1,67 +1,37 @@
 """Text to one vector, by a causal LLM or a sentence encoder."""
 
-import json
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from raysys.config import EncoderSettings
 from raysys.errors import InputError
 from raysys.hardware import loading_dtype
 from raysys.model.adapters import blocks_of
-from raysys.model.batches import Tokens, in_batches
-from raysys.model.hub import load_pretrained
-from raysys.model.prompt import Prompt
-from raysys.model.unpadded import SAMPLES, Bert, Llama, Unpadded
+from raysys.model.batches import Tokens, in_batches, pad_rows
+from raysys.model.checked import CPU, PROBES, SAMPLES, Batching, CheckedModel
+from raysys.model.hub import fetch, load_pretrained, positions_of, refusing
+from raysys.model.pipeline import Pipeline, pool, read_pipeline
+from raysys.model.prompt import ROW_TOKENS, Prompt
+from raysys.model.unpadded import Bert, Llama, Unpadded
+from raysys.model.verdict import Verdict
 
 CHARACTERS_PER_TOKEN = 32  # a generous bound that spares the tokenizer text which would be cut anyway
+WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")  # names for how far back attention reaches
 
 
-def pool(states: Tensor, mask: Tensor, mode: str) -> Tensor:
-    """States [n, length, d] and a right-padded mask [n, length] to [n, d]."""
-    match mode:
-        case "cls":
-            return states[:, 0]
-        case "lasttoken":
-            return states[torch.arange(len(states)), mask.sum(1) - 1]
-        case "max":
-            return states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
-        case _:
-            return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-
-
-class Encoder(nn.Module):
+class Encoder(CheckedModel):
     """A pretrained model and its way of reading an item. `forward` takes what `tokenize` gives."""
 
     width: int
-    unpadded: Unpadded | None = None
 
-    def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings) -> None:
-        super().__init__()
-        self.tokenizer, self.model, self.max_tokens = tokenizer, model, settings.max_tokens
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
-
-    def for_inference(self, device: torch.device, *, int8: bool) -> "Encoder":
-        """As fast as the device allows. On a CPU, a text's features do not depend on the others in its batch."""
-        if device.type == "cuda":
-            self.to(device)
-        elif unpadded := self._unpadded():
-            self.unpadded = unpadded
-            if int8:
-                unpadded.quantise(self.tokenize(SAMPLES))
-        return self.eval()
-
-    def _unpadded(self) -> Unpadded | None:
-        raise NotImplementedError
+    def __init__(self, tokenizer: Any, model: Any, max_tokens: int, prefix: str) -> None:
+        super().__init__(tokenizer, model)
+        self.max_tokens, self.prefix = max_tokens, prefix
 
     def recompute_activations(self) -> None:
         """Keep only each block's input for the backward pass."""
@@ -69,10 +39,14 @@ class Encoder(nn.Module):
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def tokenize(self, texts: list[str]) -> list[Tokens]:
-        return self._tokenize([text[: self.max_tokens * CHARACTERS_PER_TOKEN] for text in texts]) if texts else []
+        most = self.max_tokens * CHARACTERS_PER_TOKEN
+        return self._tokenize([self.prefix + text[:most] for text in texts]) if texts else []
 
-    def _tokenize(self, texts: list[str]) -> list[Tokens]:
-        raise NotImplementedError
+    def forward(self, tokens: list[Tokens]) -> Tensor:
+        """Features [texts, width] in float32."""
+        if self.batching is Batching.SINGLE:
+            return torch.cat([self._together([row]) for row in tokens])
+        return self._together(tokens)
 
     def encode(self, texts: list[str], advance: Callable[[list[str]], None] = lambda batch: None) -> Tensor:
         """Features [texts, width] in float32."""
@@ -86,66 +60,99 @@ class Encoder(nn.Module):
             advance([texts[index] for index in batch])
         return features
 
+    def _tokenize(self, texts: list[str]) -> list[Tokens]:
+        raise NotImplementedError
+
+    def _together(self, tokens: list[Tokens]) -> Tensor:
+        raise NotImplementedError
+
+    def _padded_states(self, rows: list[Tokens]) -> tuple[Tensor, Tensor]:
+        """States [rows, length, d], and the mask [rows, length] of those that are no padding."""
+        ids, mask = (part.to(self.device) for part in pad_rows(rows, self.tokenizer.pad_token_id or 0))
+        return self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float(), mask
+
+    def _probe(self) -> Tensor:
+        return self(self.tokenize(PROBES))
+
+    def _sample_tokens(self) -> list[Tokens]:
+        return self.tokenize(SAMPLES)
+
+    def _judged_outputs(self, texts: list[str]) -> Tensor:
+        return self.encode(texts)
+
 
 class SentenceEncoder(Encoder):
-    """Reads the bare text, and pools as the model's sentence-transformers files say (the mean if it has none)."""
+    """Reads the text as the model's sentence-transformers files say."""
 
-    def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings) -> None:
-        super().__init__(tokenizer, model, settings)
-        self.modes = _pooling_modes(Path(model.name_or_path))
-        self.width = self.model.config.hidden_size * len(self.modes)
-        self.max_tokens = min(self.max_tokens, self.tokenizer.model_max_length)
+    def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings, pipeline: Pipeline) -> None:
+        max_tokens = min(settings.max_tokens, pipeline.max_tokens or tokenizer.model_max_length, positions_of(model))
+        super().__init__(tokenizer, model, max_tokens, pipeline.prompt if settings.prefix is None else settings.prefix)
+        self.pipeline, self.layers = pipeline, nn.Sequential(*pipeline.layers)
+        self.unpooled = 0  # tokens at the start
+        if self.prefix and not pipeline.pools_prompt:
+            (alone,) = self.tokenize([""])
+            self.unpooled = len(alone) - (alone[-1] in tokenizer.all_special_ids)
 
     def _tokenize(self, texts: list[str]) -> list[Tokens]:
+        texts = [text.lower() for text in texts] if self.pipeline.lower_case else texts
         encoded = self.tokenizer(texts, truncation=True, max_length=self.max_tokens, split_special_tokens=True)
-        return encoded["input_ids"]
+        # A tokenizer that adds no special token leaves nothing of an empty text.
+        return [row or [self.tokenizer.pad_token_id or 0] for row in encoded["input_ids"]]
 
-    def forward(self, tokens: list[Tokens]) -> Tensor:
+    def _together(self, tokens: list[Tokens]) -> Tensor:
         if self.unpadded:
-            return torch.cat(
-                [self._pooled(run, torch.ones(run.shape[:2], dtype=torch.long)) for run in self.unpadded(tokens)]
-            )
-        length, filler = max(map(len, tokens)), self.tokenizer.pad_token_id or 0
-        ids = torch.tensor([row + [filler] * (length - len(row)) for row in tokens], device=self.device)
-        mask = (torch.arange(length) < torch.tensor([len(row) for row in tokens])[:, None]).long().to(self.device)
-        return self._pooled(self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float(), mask)
-
-    def _unpadded(self) -> Unpadded | None:
-        return Bert(self.model) if self.model.config.model_type in Bert.FAMILIES else None
+            parts = [(run, torch.ones(run.shape[:2], dtype=torch.long)) for run in self.unpadded(tokens)]
+        else:
+            parts = [self._padded_states(tokens)]
+        pooled = torch.cat([self._pooled(states, mask) for states, mask in parts])
+        return self.layers(pooled)[:, : self.pipeline.width]
 
     def _pooled(self, states: Tensor, mask: Tensor) -> Tensor:
-        return nn.functional.normalize(torch.cat([pool(states, mask, mode) for mode in self.modes], 1))
+        if self.unpooled:
+            first = (mask.sum(1, keepdim=True) - 1).clamp(max=self.unpooled)  # an empty text keeps its last token
+            mask = mask * (torch.arange(mask.shape[1], device=mask.device) >= first)
+        return torch.cat([pool(states, mask, mode) for mode in self.pipeline.modes], 1)
+
+    def _new_unpadded(self) -> Unpadded | None:
+        return Bert(self.model) if self.model.config.model_type in Bert.FAMILIES else None
 
 
 class CausalEncoder(Encoder):
     """Eq. 7: the last token's state after the prompt, and optionally the mean state of the item's own words."""
 
     def __init__(self, tokenizer: Any, model: Any, settings: EncoderSettings) -> None:
-        super().__init__(tokenizer, model, settings)
-        self.prompt = Prompt(self.tokenizer, self.max_tokens)
-        room = self.model.config.max_position_embeddings - len(self.prompt.opening) - len(self.prompt.closing)
+        super().__init__(tokenizer, model, settings.max_tokens, settings.prefix or "")
+        self.prompt, self.with_mean = Prompt(tokenizer, self.max_tokens), settings.mean_of_text
+        room = positions_of(model) - len(self.prompt.opening) - len(self.prompt.closing)
         self.prompt.max_tokens = min(self.max_tokens, room)
-        self.with_mean = settings.mean_of_text
-        self.width = self.model.config.hidden_size * (1 + self.with_mean)
 
     def _tokenize(self, texts: list[str]) -> list[Tokens]:
         return self.prompt.continuations(texts)
 
-    def _unpadded(self) -> Unpadded | None:
-        config = self.model.config
-        is_plain = config.model_type in Llama.FAMILIES and not getattr(config, "sliding_window", None)
-        return Llama(self.model, self.prompt.opening) if is_plain else None
-
-    def forward(self, tokens: list[Tokens]) -> Tensor:
+    def _together(self, tokens: list[Tokens]) -> Tensor:
         if self.unpadded:
-            parts = ((run[:, -1], run[:, : -len(self.prompt.closing)]) for run in self.unpadded(tokens))
-            features = torch.cat([torch.cat([last, own.sum(1) / max(1, own.shape[1])], 1) for last, own in parts])
-            return features[:, : self.width]
+            return torch.cat([self._of_run(run) for run in self.unpadded(tokens)])
+        if self.batching is Batching.PACKED:
+            return self._of_spans(*self._packed_states(tokens))
+        opening = self.prompt.opening
+        states, _ = self._padded_states([opening + row for row in tokens])
+        spans = [(row, len(opening), len(opening) + len(own)) for row, own in enumerate(tokens)]
+        return self._of_spans(states, torch.tensor(spans, device=self.device))
+
+    def _packed_states(self, tokens: list[Tokens]) -> tuple[Tensor, Tensor]:
+        """States [rows, length, d], and each item's span."""
         ids, positions, visible, spans = (part.to(self.device) for part in self.prompt.pack(tokens))
         dtype = self.model.get_input_embeddings().weight.dtype
         mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
-        output = self.model(input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False)
-        states = output.last_hidden_state.float()
+        return self.model(input_ids=ids, position_ids=positions, attention_mask=mask).last_hidden_state.float(), spans
+
+    def _of_run(self, states: Tensor) -> Tensor:
+        """From the states [items, length, d] that follow the opening."""
+        last, own = states[:, -1], states[:, : -len(self.prompt.closing)]
+        return torch.cat([last, own.sum(1) / max(1, own.shape[1])], 1) if self.with_mean else last
+
+    def _of_spans(self, states: Tensor, spans: Tensor) -> Tensor:
+        """From states [rows, length, d], and each item's row, first token and end [items, 3]."""
         row, first, end = spans.T
         last = states[row, end - 1]
         if not self.with_mean:
@@ -155,28 +162,43 @@ class CausalEncoder(Encoder):
         mean = (running[row, stop - 1] - running[row, first - 1]) / (stop - first).clamp(min=1)[:, None]
         return torch.cat([last, mean], 1)
 
+    def _stock_batchings(self) -> list[Batching]:
+        return [Batching.PACKED, Batching.PADDED] if self._sees_whole_rows() else [Batching.PADDED]
 
-def _pooling_modes(folder: Path) -> list[str]:
-    path = folder / "1_Pooling" / "config.json"
-    config = json.loads(path.read_text()) if path.is_file() else {}
-    flags = [key.removeprefix("pooling_mode_") for key, on in config.items() if key.startswith("pooling_mode_") and on]
-    named = config.get("pooling_mode") or flags or ["mean"]
-    modes = [
-        mode.removesuffix("_tokens").removesuffix("_token") for mode in ([named] if isinstance(named, str) else named)
-    ]
-    if unknown := set(modes) - {"cls", "mean", "max", "lasttoken"}:
-        raise InputError(f"{path}: pooling by {', '.join(sorted(unknown))} is not supported")
-    return modes
+    def _new_unpadded(self) -> Unpadded | None:
+        config = self.model.config
+        is_plain = config.model_type in Llama.FAMILIES and not getattr(config, "sliding_window", None)
+        return Llama(self.model, self.prompt.opening) if is_plain else None
 
-
-def load_encoder(settings: EncoderSettings, dtype: torch.dtype = torch.float32) -> Encoder:
-    """The pretrained model in evaluation mode, frozen and without adapters."""
-    tokenizer, model = load_pretrained(settings.model, settings.revision, dtype)
-    family, pools = model.config.model_type, Path(model.name_or_path, "1_Pooling").is_dir()
-    causal = family in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and family not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    return (CausalEncoder if causal and not pools else SentenceEncoder)(tokenizer, model, settings).eval()
+    def _sees_whole_rows(self) -> bool:
+        """Our masks have no attention window. The probes are too short to reach one, so it is ruled out here."""
+        longest = len(self.prompt.opening) + ROW_TOKENS + self.prompt.max_tokens + len(self.prompt.closing)
+        windows = (getattr(self.model.config, name, None) for name in WINDOWS)
+        return all(window >= longest for window in windows if isinstance(window, int) and window > 0)
 
 
-def frozen_encoder(settings: EncoderSettings, device: torch.device) -> Encoder:
+def load_encoder(settings: EncoderSettings, dtype: torch.dtype = torch.float32, device: torch.device = CPU) -> Encoder:
+    """The pretrained model in evaluation mode, frozen and without adapters. It reads one text at a time."""
+    source = fetch(settings.model, settings.revision)
+    with refusing(settings.model):
+        pipeline = read_pipeline(source, full=settings.full_pipeline)
+        tokenizer, model, is_causal = load_pretrained(source, dtype)
+        encoder: Encoder
+        if pipeline is None and is_causal:
+            encoder = CausalEncoder(tokenizer, model, settings)
+        else:
+            encoder = SentenceEncoder(tokenizer, model, settings, pipeline or Pipeline(["mean"]))
+        short, longer = encoder.tokenize(["item", "item for users"])
+        if encoder.prefix and short == longer:
+            raise InputError("its prefix leaves no room for text; shorten it, or raise encoder.max_tokens")
+    encoder.eval().to(device)
+    with refusing(settings.model, "it does not turn text into vectors: "), torch.no_grad():
+        # Measured, since a model's last states need not be as wide as its `hidden_size`.
+        encoder.width = encoder([short]).shape[1]
+    return encoder
+
+
+def frozen_encoder(settings: EncoderSettings, device: torch.device, verdict: Verdict | None = None) -> Encoder:
     """The pretrained model, ready for inference."""
-    return load_encoder(settings, loading_dtype(device)).for_inference(device, int8=settings.int8)
+    encoder = load_encoder(settings, loading_dtype(device), device)
+    return encoder.for_inference(verdict if settings.int8 else Verdict(int8=False))

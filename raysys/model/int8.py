@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from raysys.hardware import int8_is_fast
+
 ONEDNN = torch.ops.onednn
 OUTLIERS = 32
 ZERO = 128  # added to inputs, since the fast kernels take only unsigned ones
@@ -25,10 +27,21 @@ class Int8Matrix:
         return ONEDNN.qlinear_pointwise(inputs, 1.0, 0, *self.weights, 1.0, 0, torch.float32, "none", [], "")
 
 
+class _FloatMatrix:
+    """The products of an `Int8Matrix` in float32, so that a machine without VNNI can judge int8 for one with it."""
+
+    def __init__(self, codes: Tensor, steps: Tensor) -> None:
+        self.weight = codes * steps[:, None]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return linear(inputs.float() - ZERO, self.weight)
+
+
 class _Product:
     def __init__(self, weight: Tensor) -> None:
         steps = weight.abs().amax(1).clamp(min=1e-12) / 127
-        self.matrix = Int8Matrix((weight / steps[:, None]).round_(), steps)
+        matrix = Int8Matrix if int8_is_fast(weight.device) else _FloatMatrix
+        self.matrix = matrix((weight / steps[:, None]).round_(), steps)
         self.rounder = torch.full((weight.shape[1],), WHOLE + ZERO)  # as a scalar it would not be vectorised
 
     def __call__(self, inputs: Tensor, base: Tensor) -> Tensor:

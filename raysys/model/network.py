@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raysys.config import Settings
+from raysys.config import EncoderSettings, Settings
 from raysys.hardware import loading_dtype
 from raysys.model.adapters import load_adapters
-from raysys.model.encoder import Encoder, SentenceEncoder, load_encoder
+from raysys.model.checked import Batching
+from raysys.model.encoder import Encoder, frozen_encoder, load_encoder
 from raysys.model.head import Head
+from raysys.model.verdict import Verdict
 from raysys.store.locations import Location
-from raysys.store.rows import load_tensors, under
+from raysys.store.rows import Tensors, load_tensors, under
 
 PIECE = 16  # texts that are padded to one length in training
 
@@ -42,10 +44,29 @@ class Network(nn.Module):
         assert self.encoder is not None
         tokens = self.encoder.tokenize([*items, "-"])
         order = np.argsort([len(row) for row in tokens[:-1]], kind="stable")
-        padded = isinstance(self.encoder, SentenceEncoder) and self.encoder.device.type == "cpu"
-        pieces = np.array_split(order, -(-most // PIECE) if padded else 1)
+        pieces = np.array_split(order, _piece_count(self.encoder, most))
         features = [self.encoder([tokens[index] for index in piece] or tokens[-1:])[: len(piece)] for piece in pieces]
         return self.head(torch.cat(features)[order.argsort()])
+
+
+def _piece_count(encoder: Encoder, most: int) -> int:
+    """Each piece is one call of the pretrained model."""
+    if encoder.batching is Batching.SINGLE:
+        return most
+    return -(-most // PIECE) if encoder.batching is Batching.PADDED and encoder.device.type == "cpu" else 1
+
+
+def adapted_encoder(settings: EncoderSettings, weights: Tensors, device: torch.device) -> Encoder:
+    """With the adapters among a network's `weights` merged in."""
+    encoder = load_encoder(settings, loading_dtype(device), device)
+    if settings.lora.rank:
+        load_adapters(encoder.model, settings.lora, under("encoder.model.", weights))
+    return encoder
+
+
+def trained_profile_encoder(path: Location, settings: Settings, device: torch.device) -> Encoder:
+    """In the precision that the saved network at `path` records for it."""
+    return frozen_encoder(settings.profile_encoder, device, Verdict.read(load_tensors(path), "profiles"))
 
 
 class Encoded(NamedTuple):
@@ -57,13 +78,11 @@ class TrainedNetwork:
     """A saved network, with its adapters merged."""
 
     def __init__(self, path: Location, settings: Settings, device: torch.device) -> None:
-        self.encoder = load_encoder(settings.encoder, loading_dtype(device))
-        self.head = Head(self.encoder.width, settings.vocabulary.width, settings.head).eval()
         weights = load_tensors(path)
+        verdict = Verdict.read(weights, "encoder") if settings.encoder.int8 else Verdict(int8=False)
+        self.encoder = adapted_encoder(settings.encoder, weights, device).for_inference(verdict)
+        self.head = Head(self.encoder.width, settings.vocabulary.width, settings.head).eval()
         self.head.load_state_dict(under("head.", weights))
-        if settings.encoder.lora.rank:
-            load_adapters(self.encoder.model, settings.encoder.lora, under("encoder.model.", weights))
-        self.encoder.for_inference(device, int8=settings.encoder.int8)
         self.head.to(device)
 
     @torch.no_grad()

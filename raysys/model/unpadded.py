@@ -10,31 +10,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
-from raysys.hardware import int8_is_fast
 from raysys.memory import tune_heap
 from raysys.model.batches import Tokens
 from raysys.model.int8 import Linear
 
 STRIDE = 8  # oneDNN compiles a kernel for each number of tokens, so larger batches are filled to a multiple
 QUANTISE_FROM = 256  # the width below which rounding costs more time than it saves
-MIN_AGREEMENT = 0.97  # mean cosine between the int8 and the float32 states, both centred
-# They only have to wake a model's outlier channels, which are much the same for any text.
-SAMPLES = [
-    "Waterproof two-person tent for mountain treks, 1.8 kg (green)",
-    "A survey of statistical methods for protein networks and gene expression",
-    "The Long Goodbye (1973). Crime|Drama",
-    "Central bank holds rates as inflation slows; markets rally on Friday!",
-    "wireless controller & charging dock - PlayStation 5",
-    "I like slow novels, old jazz records and cooking for friends. ¿Y tú? 你好",
-]
 
 
 class Unpadded:
     def __init__(self, model: Any, layers: Sequence[tuple[Linear, ...]]) -> None:
         tune_heap()
         self.model, self.layers, self.heads = model, layers, model.config.num_attention_heads
+        self.linears = [linear for layer in layers for linear in layer]
+        self.is_wide = model.config.hidden_size >= QUANTISE_FROM
 
     def __call__(self, rows: list[Tokens], types: list[Tokens] | None = None) -> list[Tensor]:
         """The last states [texts, length, d] of each run of equally long rows."""
@@ -50,26 +41,20 @@ class Unpadded:
         raise NotImplementedError
 
     @torch.no_grad()
-    def quantise(self, samples: list[Tokens]) -> bool:
-        """Switch to int8 where that is faster, unless it distorts this model's states of the tokenised SAMPLES."""
-        if self.model.config.hidden_size < QUANTISE_FROM or not int8_is_fast(torch.device("cpu")):
-            return False
-        linears = [linear for layer in self.layers for linear in layer]
-
-        def states() -> Tensor:
-            return torch.cat([run.flatten(0, 1) for run in self(samples)])
-
-        for linear in linears:
+    def quantise(self, samples: list[Tokens]) -> None:
+        """Switch to int8, calibrated on these rows."""
+        for linear in self.linears:
             linear.observed = []
-        exact = states()
-        for linear in linears:
+        self(samples)
+        for linear in self.linears:
             linear.quantise(torch.cat(linear.observed or []))
             linear.observed, linear.quantised = None, True
-        self.agreement = float(cosine_similarity(states() - exact.mean(0), exact - exact.mean(0)).mean())
-        for linear in linears:
-            linear.quantised = self.agreement >= MIN_AGREEMENT
-            delattr(linear, "weight" if linear.quantised else "products")
-        return self.agreement >= MIN_AGREEMENT
+
+    def settle(self, *, int8: bool) -> None:
+        """After `quantise`, keep one form of the weights and free the other."""
+        for linear in self.linears:
+            linear.quantised = int8
+            delattr(linear, "weight" if int8 else "products")
 
 
 def _by_run(tokens: Tensor, runs: list[tuple[int, int]]) -> Iterator[Tensor]:

@@ -5,46 +5,48 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raysys.config import RerankSettings, Settings
 from raysys.hardware import default_device, loading_dtype
 from raysys.model.adapters import load_adapters
-from raysys.model.batches import in_batches
-from raysys.model.hub import load_pretrained
-from raysys.model.unpadded import SAMPLES, Bert
+from raysys.model.batches import Tokens, in_batches
+from raysys.model.checked import CPU, PROBES, SAMPLES, Batching, CheckedModel
+from raysys.model.hub import fetch, load_pretrained, positions_of, refusing
+from raysys.model.pipeline import default_prompt
+from raysys.model.unpadded import Bert
+from raysys.model.verdict import Verdict
 from raysys.ranking.listing import Listing
 from raysys.store.locations import Location
-from raysys.store.rows import load_tensors, under
+from raysys.store.rows import Tensors, load_tensors, under
+
+STAND_IN = ("-", "-")
+JUDGED_QUERIES = 4
 
 
-class CrossEncoder(nn.Module):
-    unpadded: Bert | None = None
-
-    def __init__(self, settings: RerankSettings, dtype: torch.dtype = torch.float32) -> None:
-        super().__init__()
-        self.max_tokens = settings.max_tokens
-        self.model: Any
-        self.tokenizer, self.model = load_pretrained(settings.model, settings.revision, dtype, classifier=True)
-
-    def for_inference(self, device: torch.device, *, int8: bool) -> None:
+class CrossEncoder(CheckedModel):
+    def __init__(
+        self, settings: RerankSettings, dtype: torch.dtype = torch.float32, device: torch.device = CPU
+    ) -> None:
+        source = fetch(settings.model, settings.revision)
+        with refusing(settings.model):
+            tokenizer, model, _ = load_pretrained(source, dtype, classifier=True)
+            prompt = default_prompt(source.folder) if settings.full_pipeline else ""
+        super().__init__(tokenizer, model)
+        self.prompt, self.max_tokens = prompt, min(settings.max_tokens, positions_of(model))
         self.eval().to(device)
-        if device.type == "cpu" and self.model.config.model_type == "bert":
-            self.unpadded = Bert(self.model.bert)
-            if int8:
-                self.unpadded.quantise(self._tokenize(list(pairwise(SAMPLES)))["input_ids"])
-
-    def _tokenize(self, pairs: list[tuple[str, str]], *, padding: bool = False) -> Any:
-        queries, texts = ([text[:2000] for text in side] for side in zip(*pairs, strict=True))
-        options = {"truncation": True, "max_length": self.max_tokens, "split_special_tokens": True}
-        return self.tokenizer(queries, texts, padding=padding, **options)
+        with refusing(settings.model, "it does not score pairs of texts: "), torch.no_grad():
+            self([STAND_IN])
 
     def forward(self, pairs: list[tuple[str, str]], most: int = 0) -> Tensor:
-        """Relevance logits [pairs] of (query, item text) pairs."""
-        tokens, device = self._tokenize(pairs, padding=True), next(self.parameters()).device
-        return _relevance(
-            self.model(**{name: torch.tensor(rows, device=device) for name, rows in tokens.items()}).logits
-        )
+        """Relevance logits [pairs] of (query, item text) pairs.
+
+        Under ZeRO-3 all workers must call the model equally often, so single pairs are filled up to `most`.
+        """
+        if self.batching is not Batching.SINGLE:
+            return self._together(pairs)
+        filled = pairs + [STAND_IN] * (most - len(pairs))
+        return torch.cat([self._together([pair]) for pair in filled])[: len(pairs)]
 
     def score(self, query: str, texts: list[str]) -> np.ndarray:
         """One user's pairs are batched only with each other, so the result does not depend on other users."""
@@ -54,14 +56,47 @@ class CrossEncoder(nn.Module):
         def logits(batch: list[int]) -> Tensor:
             if not self.unpadded:
                 return self([pairs[it] for it in batch])
-            sides = ([tokens[name][it] for it in batch] for name in ("input_ids", "token_type_ids") if name in tokens)
-            firsts = torch.cat([run[:, :1] for run in self.unpadded(*sides)])
-            return _relevance(self.model.classifier(self.model.bert.pooler(firsts)))
+            return self._of_tokens({name: [rows[it] for it in batch] for name, rows in tokens.items()})
 
-        device = next(self.parameters()).device
-        for batch, found in in_batches(logits, tokens["input_ids"], device, padded=not self.unpadded):
+        for batch, found in in_batches(logits, tokens["input_ids"], self.device, padded=not self.unpadded):
             scores[batch] = found.cpu().numpy()
         return scores
+
+    def _tokenize(self, pairs: list[tuple[str, str]], *, padding: bool = False) -> Any:
+        queries, texts = ([text[:2000] for text in side] for side in zip(*pairs, strict=True))
+        options = {"truncation": True, "max_length": self.max_tokens, "split_special_tokens": True}
+        return self.tokenizer([self.prompt + query for query in queries], texts, padding=padding, **options)
+
+    def _together(self, pairs: list[tuple[str, str]]) -> Tensor:
+        return self._of_tokens(self._tokenize(pairs, padding=self.batching is Batching.PADDED))
+
+    def _of_tokens(self, tokens: dict[str, list[Tokens]]) -> Tensor:
+        if self.unpadded:
+            firsts = torch.cat([run[:, :1] for run in self.unpadded(tokens["input_ids"], tokens.get("token_type_ids"))])
+            return _relevance(self.model.classifier(self.model.bert.pooler(firsts)))
+        inputs = {name: torch.tensor(rows, device=self.device) for name, rows in tokens.items()}
+        return _relevance(self.model(**inputs).logits)
+
+    def _new_unpadded(self) -> Bert | None:
+        return Bert(self.model.bert) if self.model.config.model_type == "bert" else None
+
+    def _probe(self) -> Tensor:
+        return self([(PROBES[-1], text) for text in PROBES])[:, None]
+
+    def _sample_tokens(self) -> list[Tokens]:
+        return self._tokenize(list(pairwise(SAMPLES)))["input_ids"]
+
+    def _judged_outputs(self, texts: list[str]) -> Tensor:
+        """A newcomer's query is made of the texts of their likes, so some of the texts stand in for queries."""
+        return torch.from_numpy(np.stack([self.score(query, texts) for query in texts[:JUDGED_QUERIES]], 1))
+
+
+def adapted_cross_encoder(settings: RerankSettings, tensors: Tensors, device: torch.device) -> CrossEncoder:
+    """With any adapters among a reranker's `tensors` merged in."""
+    cross_encoder = CrossEncoder(settings, loading_dtype(device), device)
+    if adapters := under("model.", tensors):
+        load_adapters(cross_encoder.model, settings.lora, adapters)
+    return cross_encoder
 
 
 def _relevance(logits: Tensor) -> Tensor:
@@ -87,12 +122,10 @@ class Calibration(NamedTuple):
 
 class Reranker:
     def __init__(self, settings: Settings, path: Location | None, device: torch.device | None = None) -> None:
-        """`path` has the adapters and calibration. Without it, this is the pretrained model as it is."""
+        """`path` has the adapters, verdict and calibration. Without it, this is the pretrained model as it is."""
         tensors, device = load_tensors(path) if path else {}, device or default_device()
-        self.cross_encoder = CrossEncoder(settings.rerank, loading_dtype(device))
-        if adapters := under("model.", tensors):
-            load_adapters(self.cross_encoder.model, settings.rerank.lora, adapters)
-        self.cross_encoder.for_inference(device, int8=settings.encoder.int8)
+        verdict = Verdict.read(tensors, "rerank") if settings.encoder.int8 else Verdict(int8=False)
+        self.cross_encoder = adapted_cross_encoder(settings.rerank, tensors, device).for_inference(verdict)
         self.calibration = Calibration()
         if "calibration" in tensors:
             slope, intercept, weight, pool = tensors["calibration"].tolist()

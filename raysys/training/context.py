@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -12,17 +12,22 @@ from torch import Tensor
 from raysys.backbone.als import fit_als
 from raysys.backbone.bpr import fit_bpr
 from raysys.backbone.matrices import Embeddings
-from raysys.config import BackboneSettings
+from raysys.config import BackboneSettings, EncoderSettings, RerankSettings
 from raysys.group import Group
-from raysys.model.encoder import Encoder
+from raysys.model.checked import CheckedModel
+from raysys.model.encoder import Encoder, load_encoder
+from raysys.model.hub import fetch
+from raysys.model.verdict import Verdict, recorded
+from raysys.store.folder import ENCODER
 from raysys.store.locations import Location, remove
-from raysys.store.rows import load_tensors, save_tensors
+from raysys.store.rows import Tensors, load_tensors, save_tensors
 from raysys.training.plan import Plan
 from raysys.training.progress import Reporter
 from raysys.training.warm import Previous
 
 SCORED_USERS = 8192
 SCORED_PAIRS = 1 << 28
+JUDGED_BYTES = 4 << 30  # of weights: a run on GPUs does not wait for a CPU to judge int8 for a larger model
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,32 @@ class Context:
     @cached_property
     def has_text(self) -> np.ndarray:
         return np.array([bool(text) for text in self.plan.items.texts])
+
+    @cached_property
+    def verdicts(self) -> Tensors:
+        """On int8, for the encoders that the run starts from. A warm start reuses features, and so keeps them."""
+        if self.plan.previous:
+            return recorded(load_tensors(self.plan.previous.files / ENCODER))
+        return load_tensors(self.write_once(self.plan.work / "verdicts.safetensors", self._judge_encoders))
+
+    def _judge_encoders(self) -> Tensors:
+        items, profiles = self.plan.settings.encoder.without_adapters(), self.plan.settings.profile_encoder
+        found = {it: self.judge_int8(it, partial(load_encoder, it)) for it in dict.fromkeys([items, profiles])}
+        return found[items].record("encoder") | found[profiles].record("profiles")
+
+    def judge_int8(self, settings: EncoderSettings | RerankSettings, on_cpu: Callable[[], CheckedModel]) -> Verdict:
+        """On this run's catalogue, whatever this machine would infer with: the model may be served by another."""
+        size = sum(file.stat().st_size for file in fetch(settings.model, settings.revision).weight_files)
+        if not self.plan.settings.encoder.int8 or (self.device.type == "cuda" and size > JUDGED_BYTES):
+            return Verdict(int8=False)
+        return on_cpu().judge_int8(self.plan.items.texts)
+
+    def write_once(self, path: Location, compute: Callable[[], Tensors]) -> Location:
+        """The first worker computes the file for all, unless an earlier fit or an interrupted run has."""
+        if self.group.rank == 0 and not path.exists():
+            save_tensors(compute(), path)
+        self.group.barrier()
+        return path
 
     def clear(self, folder: Location) -> None:
         """Drop what an earlier fit or an interrupted run left there."""

@@ -1,6 +1,7 @@
 """From the best checkpoint to a model folder: audiences, the backbone, cold embeddings and the catalogue."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from raysys.backbone.foldin import FoldIn, fit_ridge, least_squares, whitener
 from raysys.backbone.matrices import Embeddings
 from raysys.errors import InputError
 from raysys.memory import release_memory
-from raysys.model.network import TrainedNetwork
+from raysys.model.checked import CPU
+from raysys.model.network import TrainedNetwork, adapted_encoder
+from raysys.model.verdict import recorded
 from raysys.ranking.catalogue import Catalogue
 from raysys.ranking.neighbours import collaborative_neighbours
 from raysys.ranking.placement import Placer, fit_statistics, fold, lengths, simulate, standardise, user_fold_in
@@ -23,7 +26,7 @@ from raysys.search.merge import Audiences, merge
 from raysys.search.shard import INDEX, Segment, UserShard
 from raysys.store import folder as files
 from raysys.store.locations import Location, copy
-from raysys.store.rows import Tensors, part_path, read_rows, save_tensors, write_rows
+from raysys.store.rows import Tensors, load_tensors, part_path, read_rows, save_tensors, write_rows
 from raysys.training.context import Context
 from raysys.training.start import starting_features
 
@@ -51,7 +54,9 @@ def export(context: Context, users: Tensors, checkpoint: Location, folder: Locat
     likes = Directory(users, slice(0, len(context.rows))).likes(len(texts))
     counts = context.item_counts(likes)
 
-    network = TrainedNetwork(checkpoint / files.ENCODER, settings, context.device)
+    with_verdicts = partial(_with_verdicts, context, checkpoint, context.verdicts)
+    judged = context.write_once(checkpoint / "judged.safetensors", with_verdicts)
+    network = TrainedNetwork(judged, settings, context.device)
     if settings.encoder.lora.rank:
         features = context.features(checkpoint / "features.safetensors", lambda: network.encoder)
     else:
@@ -106,11 +111,20 @@ def export(context: Context, users: Tensors, checkpoint: Location, folder: Locat
     catalogue = Catalogue(*plan.items, tensors)
 
     if group.rank == 0:
-        copy(checkpoint / files.ENCODER, folder / files.ENCODER)
+        copy(judged, folder / files.ENCODER)
         save_tensors(statistics, folder / files.PLACEMENT)
         catalogue.save(folder)
     release_memory()
     return Exported(shard, catalogue, user_fold_in(statistics), measured, size)
+
+
+def _with_verdicts(context: Context, checkpoint: Location, earlier: Tensors) -> Tensors:
+    """The network's weights, and which encoders infer in int8. Adapters make another model, which is judged anew."""
+    settings, weights = context.plan.settings.encoder, load_tensors(checkpoint / files.ENCODER)
+    if not settings.lora.rank:
+        return weights | earlier
+    verdict = context.judge_int8(settings, lambda: adapted_encoder(settings, weights, CPU))
+    return weights | recorded(earlier, "profiles") | verdict.record("encoder")
 
 
 def _index(context: Context, users: Tensors, items: Tensor, folder: Location) -> dict[str, float]:

@@ -15,6 +15,7 @@ from raysys.data.pairs import Pairs
 from raysys.data.profiles import stream_profiles
 from raysys.model.encoder import frozen_encoder
 from raysys.model.head import spread_of
+from raysys.model.verdict import Verdict
 from raysys.newcomers.attributes import Attributes, common_attributes, count_attributes, words
 from raysys.newcomers.next_likes import BY_ITEM, fit_next_likes
 from raysys.newcomers.ranker import SIGNALS, Arrivals, Fitted, NewcomerRanker, Pool
@@ -54,9 +55,11 @@ def own_profiles(context: Context, pairs: Pairs) -> list[str]:
 def fit_newcomers(context: Context, ranker: Ranker, pairs: Pairs, profiles: list[str]) -> NewcomerRanker:
     """Everything but the blend."""
     settings, group, catalogue = context.plan.settings, context.group, ranker.catalogue
-    encoder = frozen_encoder(settings.profile_encoder, context.device)
+    encoder = frozen_encoder(settings.profile_encoder, context.device, Verdict.read(context.verdicts, "profiles"))
     previous, path = context.previous, context.plan.work / "meaning.safetensors"
-    if settings.profile_encoder.model == settings.encoder.model and not (previous and settings.encoder.lora.rank):
+    if settings.profile_encoder == settings.encoder.without_adapters() and not (
+        previous and settings.encoder.lora.rank
+    ):
         features = starting_features(context)
     else:
         features = context.features(path, lambda: encoder, previous.profile_features if previous else dict)

@@ -9,9 +9,10 @@ from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
 from raysys.evaluation.metrics import list_metrics
 from raysys.model.adapters import add_adapters
+from raysys.model.checked import CPU
 from raysys.newcomers.ranker import NewcomerRanker
 from raysys.newcomers.replay import Timeline
-from raysys.newcomers.reranker import Calibration, CrossEncoder, Reranker
+from raysys.newcomers.reranker import STAND_IN, Calibration, CrossEncoder, Reranker, adapted_cross_encoder
 from raysys.store.locations import Location
 from raysys.store.rows import Tensors, save_tensors
 from raysys.training.context import Context
@@ -30,6 +31,8 @@ def fit_reranker(context: Context, replays: Replays, pairs: Pairs, path: Locatio
     settings, group = context.plan.settings.rerank, context.group
     tensors = _fine_tune(context, replays.newcomers, pairs, replays.profiles) if settings.steps else {}
     if group.rank == 0:
+        verdict = context.judge_int8(settings, lambda: adapted_cross_encoder(settings, tensors, CPU))
+        tensors |= verdict.record("rerank")
         save_tensors(tensors, path)
     group.barrier()
     cross_encoder = Reranker(context.plan.settings, path, context.device).cross_encoder
@@ -86,14 +89,16 @@ def calibrate(
 def _fine_tune(context: Context, newcomers: NewcomerRanker, pairs: Pairs, profiles: list[str]) -> Tensors:
     """Teach it to tell a coming like from items drawn by popularity, which the blend already knows about."""
     settings, group, texts = context.plan.settings, context.group, newcomers.catalogue.texts
-    cross_encoder = CrossEncoder(settings.rerank, context.dtype)
+    cross_encoder = CrossEncoder(settings.rerank, context.dtype, context.device).for_training()
+    cross_encoder.batching = group.first(cross_encoder.batching)  # all workers must make the same calls
     torch.manual_seed(settings.seed)
     add_adapters(cross_encoder.model, settings.rerank.lora)
     engine = Engine(cross_encoder, settings.train, context.dtype, context.device, group)
     timeline = Timeline(pairs.likes(Split.TRAIN), np.random.default_rng([settings.seed, group.rank, 2]))
     advance, random = context.reporter.stage("Fine-tuning the reranker"), timeline.random
+    users = -(-USERS_A_STEP // group.size)
     for step in range(settings.rerank.steps):
-        moments = timeline.mixed(-(-USERS_A_STEP // group.size))
+        moments = timeline.mixed(users)
         batch = []
         for user, shown, ahead in zip(
             moments.users, timeline.items(moments.shown), timeline.items(moments.ahead), strict=True
@@ -102,7 +107,7 @@ def _fine_tune(context: Context, newcomers: NewcomerRanker, pairs: Pairs, profil
             items = [random.choice(ahead[ahead >= 0]), *random.choice(timeline.likes.item, RIVALS)]
             batch += [(query, texts[item]) for item in items]
         # A worker whose users have no likes still has to take the step.
-        logits = engine(batch or [("-", "-")], 0)[: len(batch)].view(-1, 1 + RIVALS)
+        logits = engine(batch or [STAND_IN], users * (1 + RIVALS))[: len(batch)].view(-1, 1 + RIVALS)
         engine.step(-logits.log_softmax(1)[:, 0].sum() / USERS_A_STEP, RATE * schedule(step, settings.rerank.steps))
         advance((step + 1) / settings.rerank.steps)
     weights = engine.weights()

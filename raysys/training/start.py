@@ -12,6 +12,7 @@ from raysys.model.encoder import Encoder, frozen_encoder, load_encoder
 from raysys.model.head import Head
 from raysys.model.network import Network, TrainedNetwork
 from raysys.model.sampled import SampledVocabulary
+from raysys.model.verdict import Verdict
 from raysys.model.vocabulary import FullVocabulary, Vocabulary
 from raysys.store.folder import ENCODER
 from raysys.store.locations import Location
@@ -31,7 +32,7 @@ def starting_features(context: Context) -> Tensor:
     def encoder() -> Encoder:
         if previous:
             return TrainedNetwork(previous.saved.files / ENCODER, settings, context.device).encoder
-        return frozen_encoder(settings.encoder, context.device)
+        return frozen_encoder(settings.encoder, context.device, Verdict.read(context.verdicts, "encoder"))
 
     path = context.plan.work / "features.safetensors"
     return context.features(path, encoder, previous.item_features if previous else dict)
@@ -59,7 +60,8 @@ def start(context: Context, ids: pd.Index, likes: sparse.csr_array, folder: Loca
 
     encoder = None
     if settings.encoder.lora.rank:
-        encoder = load_encoder(settings.encoder, context.dtype)
+        encoder = load_encoder(settings.encoder, context.dtype, device).for_training()
+        encoder.batching = context.group.first(encoder.batching)  # all workers must make the same calls
         torch.manual_seed(settings.seed)
         add_adapters(encoder.model, settings.encoder.lora)
         encoder.model.load_state_dict(under("encoder.model.", weights), strict=False)

@@ -18,6 +18,7 @@ from raysys.evaluation.protocol import score_users, summarise
 from raysys.group import Group
 from raysys.hardware import training_dtype
 from raysys.memory import release_memory, tune_heap
+from raysys.model.verdict import agreements
 from raysys.newcomers.ranker import Fitted
 from raysys.ranking.blend import Blend, fit_blend
 from raysys.ranking.examples import PRIOR, join, make_examples
@@ -27,7 +28,7 @@ from raysys.search.shard import Segment, Users
 from raysys.store import folder as files
 from raysys.store.folder import Epoch, Outcome, WorkerUse
 from raysys.store.locations import Location, copy, write_whole
-from raysys.store.rows import read_table, save_tensors
+from raysys.store.rows import load_tensors, read_table, save_tensors
 from raysys.training.checkpoints import Checkpoints, best_epoch
 from raysys.training.context import Context
 from raysys.training.epochs import batch_size, run_epochs, validation_batches
@@ -69,6 +70,16 @@ def work(plan: Plan) -> None:
         kept += [files.NEWCOMERS, files.ATTRIBUTES]
     for name in kept if leads else []:
         copy(validated / name, plan.work / MODEL / name)
+    if leads:
+        _report_int8(plan)
+
+
+def _report_int8(plan: Plan) -> None:
+    """Add the figures of the verdicts that the finished model holds."""
+    outcome = Outcome.model_validate_json((plan.work / OUTCOME).read_bytes())
+    for name in [files.ENCODER, *[files.RERANKER] * plan.settings.rerank.enabled]:
+        outcome.int8 |= agreements(load_tensors(plan.work / MODEL / name))
+    write_whole(plan.work / OUTCOME, outcome.model_dump_json().encode())
 
 
 def _report(context: Context, outcome: Outcome) -> None:

@@ -4,12 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel, AutoTokenizer
 
-from raysys.config import EncoderSettings, LoraSettings
+from raysys.config import EncoderSettings, LoraSettings, RerankSettings
 from raysys.errors import InputError
 from raysys.model.adapters import add_adapters, load_adapters
+from raysys.model.checked import Batching
 from raysys.model.encoder import load_encoder
-from raysys.model.hub import load_pretrained
 from raysys.model.prompt import CLOSING, OPENING, Prompt
+from raysys.newcomers.reranker import CrossEncoder
 from raysys.store.rows import under
 from tests.tiny import save_tiny_model
 
@@ -23,7 +24,8 @@ def states(folder, text):
 
 @pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2"])
 def test_packed_prompts_give_the_states_of_separate_ones(tiny, family):
-    encoder = load_encoder(EncoderSettings(model=tiny[family]))
+    encoder = load_encoder(EncoderSettings(model=tiny[family])).for_training()
+    assert encoder.batching is Batching.PACKED
     for text, features in list(zip(TEXTS, encoder.encode(TEXTS), strict=True))[-4:]:
         alone = states(tiny[family], f"{OPENING} {text}{CLOSING}")
         own = alone[len(encoder.prompt.opening) : -len(encoder.prompt.closing)]
@@ -33,7 +35,9 @@ def test_packed_prompts_give_the_states_of_separate_ones(tiny, family):
 @pytest.mark.parametrize("max_tokens", [5, 500])
 def test_long_text_is_cut_inside_the_prompt(tiny, max_tokens):
     """The second case is cut by the model's 96 positions."""
-    encoder = load_encoder(EncoderSettings(model=tiny["gpt2"], max_tokens=max_tokens, mean_of_text=False))
+    encoder = load_encoder(
+        EncoderSettings(model=tiny["gpt2"], max_tokens=max_tokens, mean_of_text=False)
+    ).for_training()
     kept = min(max_tokens, 96 - len(encoder.prompt.opening) - len(encoder.prompt.closing))
     expected = states(tiny["gpt2"], f"{OPENING}{' tent' * kept}{CLOSING}")[-1]
     torch.testing.assert_close(encoder.encode(["tent " * 100_000])[0], expected, atol=1e-4, rtol=1e-4)
@@ -61,7 +65,7 @@ def test_an_item_sees_only_the_opening_and_itself(tiny, lengths):
 )
 def test_sentence_encoders_use_their_own_pooling(tmp_path, family, pooling, pool):
     folder = save_tiny_model(family, tmp_path, pooling)
-    found = load_encoder(EncoderSettings(model=folder)).encode(TEXTS[:3])
+    found = load_encoder(EncoderSettings(model=folder)).for_training().encode(TEXTS[:3])
     expected = torch.nn.functional.normalize(torch.stack([pool(states(folder, text)) for text in TEXTS[:3]]))
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
 
@@ -90,4 +94,4 @@ def test_a_folder_without_weights_is_named(tmp_path):
 
 def test_a_model_without_a_trained_head_is_no_cross_encoder(tiny):
     with pytest.raises(InputError, match="no cross-encoder"):
-        load_pretrained(tiny["bert"], None, torch.float32, classifier=True)
+        CrossEncoder(RerankSettings(model=tiny["bert"]))
