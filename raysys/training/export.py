@@ -54,8 +54,8 @@ def export(context: Context, users: Tensors, checkpoint: Location, folder: Locat
     likes = Directory(users, slice(0, len(context.rows))).likes(len(texts))
     counts = context.item_counts(likes)
 
-    with_verdicts = partial(_with_verdicts, context, checkpoint, context.verdicts)
-    judged = context.write_once(checkpoint / "judged.safetensors", with_verdicts)
+    weights = partial(with_verdicts, context, checkpoint, context.verdicts)
+    judged = context.write_once(checkpoint / "judged.safetensors", weights)
     network = TrainedNetwork(judged, settings, context.device)
     if settings.encoder.lora.rank:
         features = context.features(checkpoint / "features.safetensors", lambda: network.encoder)
@@ -118,7 +118,7 @@ def export(context: Context, users: Tensors, checkpoint: Location, folder: Locat
     return Exported(shard, catalogue, user_fold_in(statistics), measured, size)
 
 
-def _with_verdicts(context: Context, checkpoint: Location, earlier: Tensors) -> Tensors:
+def with_verdicts(context: Context, checkpoint: Location, earlier: Tensors) -> Tensors:
     """The network's weights, and which encoders infer in int8. Adapters make another model, which is judged anew."""
     settings, weights = context.plan.settings.encoder, load_tensors(checkpoint / files.ENCODER)
     if not settings.lora.rank:

@@ -12,6 +12,7 @@ from raysys.data.items import ItemTexts
 from raysys.group import Group
 from raysys.hardware import int8_is_fast
 from raysys.model import checked, int8, verdict
+from raysys.model.adapters import add_adapters
 from raysys.model.encoder import frozen_encoder, load_encoder
 from raysys.model.network import trained_profile_encoder
 from raysys.model.verdict import Verdict
@@ -19,6 +20,7 @@ from raysys.newcomers.reranker import Reranker, adapted_cross_encoder
 from raysys.store.folder import ENCODER, RERANKER, open_model
 from raysys.store.rows import load_tensors, save_tensors
 from raysys.training.context import Context
+from raysys.training.export import with_verdicts
 from raysys.training.plan import Plan
 from raysys.training.progress import Reporter
 from raysys.training.start import starting_features
@@ -33,6 +35,12 @@ needs_vnni = pytest.mark.skipif(not int8_is_fast(CPU), reason="needs VNNI instru
 
 def distance(found, exact):
     return float((found - exact).norm() / (exact - exact.mean(0)).norm())
+
+
+def one_worker(settings, texts, work, previous=None):
+    items = ItemTexts([str(row) for row in range(len(texts))], texts)
+    plan = Plan(settings, work, work, 1, items, [], "cpu", 1, previous=previous)
+    return Context(plan, Group(), CPU, torch.float32, Reporter(None))
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +117,19 @@ def test_a_model_stored_without_a_verdict_is_judged_as_it_was_when_trained(fragi
     assert distance(frozen_encoder(settings, CPU).encode(TEXTS), exact) < 0.01
 
 
+def test_each_encoder_is_judged_for_itself_and_again_with_its_adapters(fragile, tmp_path):
+    sturdy = save_tiny_model("bert", tmp_path / "sturdy", **WIDE)
+    settings = Settings().with_values({"encoder.model": sturdy, "encoder.lora.rank": 2, "profiles.model": fragile})
+    context, encoder = one_worker(settings, TEXTS, tmp_path), load_encoder(settings.encoder)
+    assert [Verdict.read(context.verdicts, section).int8 for section in ("encoder", "profiles")] == [True, False]
+
+    add_adapters(encoder.model, settings.encoder.lora)
+    adapters = {name: it.data.normal_(std=0.3) for name, it in encoder.named_parameters("encoder") if it.requires_grad}
+    save_tensors(adapters, tmp_path / ENCODER)
+    saved = with_verdicts(context, tmp_path, context.verdicts)
+    assert [Verdict.read(saved, section).int8 for section in ("encoder", "profiles")] == [False, False]
+
+
 def test_training_records_its_verdicts_and_a_loaded_model_follows_them(trained, monkeypatch):
     figures = trained.manifest.outcome.int8
     assert figures["encoder"] == figures["profiles"] < verdict.MIN_AGREEMENT <= figures["rerank"]
@@ -123,9 +144,7 @@ def test_training_records_its_verdicts_and_a_loaded_model_follows_them(trained, 
 
 def test_a_warm_start_keeps_the_verdicts_under_which_the_earlier_texts_were_read(trained, tmp_path, monkeypatch):
     texts = [*trained.catalogue.texts[:20], *TEXTS]
-    items = ItemTexts([str(row) for row in range(len(texts))], texts)
-    plan = Plan(trained.settings, tmp_path, tmp_path, 1, items, [], "cpu", 1, previous=open_model(trained.folder))
-    context = Context(plan, Group(), CPU, torch.float32, Reporter(None))
+    context = one_worker(trained.settings, texts, tmp_path, open_model(trained.folder))
     monkeypatch.delattr(Verdict, "of")
     for section in ("encoder", "profiles"):
         assert Verdict.read(context.verdicts, section) == Verdict.read(load_tensors(trained.folder / ENCODER), section)
