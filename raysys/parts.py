@@ -74,9 +74,9 @@ class Parts:
 
     @cached_property
     def profile_encoder(self) -> "Encoder":
-        from raysys.model.encoder import frozen_encoder
+        from raysys.model.network import trained_profile_encoder
 
-        return frozen_encoder(self.settings.profile_encoder, default_device())
+        return trained_profile_encoder(self._files / files.ENCODER, self.settings, default_device())
 
     @cached_property
     def newcomers(self) -> Fitted:

@@ -14,7 +14,6 @@ from raysys.hardware import int8_is_fast
 from raysys.model import checked, int8, verdict
 from raysys.model.adapters import add_adapters
 from raysys.model.encoder import frozen_encoder, load_encoder
-from raysys.model.network import trained_profile_encoder
 from raysys.model.verdict import Verdict
 from raysys.newcomers.reranker import Reranker, adapted_cross_encoder
 from raysys.store.folder import ENCODER, RERANKER, open_model
@@ -136,9 +135,8 @@ def test_training_records_its_verdicts_and_a_loaded_model_follows_them(trained, 
     exact = load_encoder(trained.settings.encoder).encode(TEXTS)
     monkeypatch.delattr(Verdict, "of")
     loaded = raysys.load(trained.folder)
-    profile_encoder = trained_profile_encoder(trained.folder / ENCODER, trained.settings, CPU)
     assert distance(loaded.network.encoder.encode(TEXTS), exact) < 0.01
-    assert distance(profile_encoder.encode(TEXTS), exact) < 0.01
+    assert distance(loaded.profile_encoder.encode(TEXTS), exact) < 0.01
     assert {it.quantised for it in loaded.reranker.cross_encoder.unpadded.linears} == {int8_is_fast(CPU)}
 
 

@@ -12,7 +12,7 @@ from raysys.capacity import Workers
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import interactions_table
-from raysys.data.items import items_table, read_catalogue
+from raysys.data.items import ItemTexts, items_table, read_catalogue
 from raysys.data.pairs import Pairs
 from raysys.data.prepare import item_samples, prepare, quietly
 from raysys.model.adapters import add_adapters
@@ -105,12 +105,12 @@ def prepared(local_ray, shop, tmp_path_factory):
     interactions, items = shop
     interactions = interactions[interactions["item_id"].isin(items["item_id"][:31])].drop(columns="split")
     settings = Settings()
-    texts, _ = read_catalogue(items_table(items[:31], settings.read), ["title"])
+    texts = ItemTexts.of(read_catalogue([items_table(items[:31], settings.read)], ["title"])[0])
     with quietly():
         log = prepare(
-            interactions_table(interactions, settings.read), texts, settings, tmp_path_factory.mktemp("log") / "pairs"
+            [interactions_table(interactions, settings.read)], texts, settings, tmp_path_factory.mktemp("log") / "pairs"
         )
-        return log, texts, item_samples(log, texts, Holdout("given"))
+        return log, texts, item_samples(log, Holdout("given"))
 
 
 @pytest.mark.parametrize(("workers", "family"), [(1, "gpt2"), (2, "llama"), (3, "bert")])
