@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
@@ -32,6 +33,20 @@ class Holdout:
         pairs = pairs.where(pairs.split == Split.TRAIN)
         parts = (slice(start, start + BLOCK) for start in range(0, max(1, len(pairs.user)), BLOCK))
         return replace(pairs, split=np.concatenate([self._split(pairs, part, self.item_split) for part in parts]))
+
+    def validates(self, keys: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Whether pairs that were not fitted are validation rows, from each one's user key and item row."""
+        count = len(items)
+        # A split by time fits all that is before its cutoff, so these pairs came after it.
+        columns = np.ones(count), np.full(count, Split.TRAIN), np.full(count, np.inf)
+        return (
+            self.apply(Pairs(pd.RangeIndex(count), keys, np.arange(count), items, *columns)).split == Split.VALIDATION
+        )
+
+    @classmethod
+    def load(cls, path: Location) -> "Holdout":
+        saved = cls(**json.loads(path.read_bytes()))
+        return saved if saved.item_split is None else replace(saved, item_split=np.array(saved.item_split, np.int8))
 
     def save(self, path: Location) -> None:
         item_split = None if self.item_split is None else self.item_split.tolist()

@@ -12,8 +12,10 @@ from raysys.data.interactions import SAMPLED, Split, held_out_likes, numbers, re
 from raysys.data.items import items_table, read_catalogue
 from raysys.data.tables import Source, Table
 from raysys.errors import InputError
-from raysys.evaluation.diagnosis import against_popularity, diagnose, verdict
+from raysys.evaluation.diagnosis import diagnose, explain
+from raysys.evaluation.external_baselines import compare_with_baselines
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
+from raysys.evaluation.verdict import Finding, standing, verdict_of
 
 MAX_DEPTH = 1000
 
@@ -21,7 +23,7 @@ MAX_DEPTH = 1000
 def evaluate_lists(
     recommendations: Source, truth: Source, items: Source, interactions: Source | None, k: int, options: ReadSettings
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    """`interactions`, which the system was trained on, give the popularity baseline."""
+    """`interactions`, which the system was trained on, give the baselines their likes."""
     settings = Settings(read=options)
     (ids, texts), _ = read_catalogue(items_table(items, options), None, text_required=False)
     likes, sampled = held_out_likes(truth, "truth", settings)
@@ -36,18 +38,33 @@ def evaluate_lists(
 
     if interactions is None:
         counts, seen = judge.likes.sum(0), sparse.csr_array(judge.likes.shape)
+        history = seen
         notes.append("Without --interactions, popularity is counted on the truth itself, which flatters that baseline.")
     else:
         rows = read_interactions(interactions, "interactions", settings)
         rows = rows[rows[SPLIT] == Split.TRAIN].drop_duplicates([USER, ITEM])
         liked = catalogue.get_indexer(rows.loc[rows[WEIGHT] > 0, ITEM])
         counts, seen = np.bincount(liked[liked >= 0], minlength=len(ids)), _matrix(rows, users, catalogue)
-    found = diagnose(lists, most_liked(counts, seen, max(k, lists.rows.shape[1])), judge, Items(ids, texts, counts), k)
+        history = _matrix(rows[rows[WEIGHT] > 0], users, catalogue)
+    listed = Items(ids, texts, counts)
+    found = diagnose(lists, most_liked(counts, seen, max(k, lists.rows.shape[1])), judge, listed, k)
     if interactions is None:
         found["exposure"]["cold_share"] = None
-    sentences = [f"The system {against_popularity(found['versus_popularity']['ndcg'])}.", *verdict(found)]
-    per_user = pd.DataFrame({USER: users, "task": "overall", "system": "given", **judge.metrics(lists, k)})
-    return {"verdict": sentences, "flags": list(found["flags"]), "diagnosis": found, "notes": notes}, per_user
+
+    metrics = judge.metrics(lists, k)
+    versus = {"popularity": found["versus_popularity"]["ndcg"]}
+    versus |= compare_with_baselines(metrics["ndcg"], judge, listed, seen, history, k)
+    findings = [standing("the truth's users", versus, "the system"), *explain(found), *_unlisted(judge)]
+    results = {"flags": list(found["flags"]), "system_versus": versus, "diagnosis": found, "notes": notes}
+    return verdict_of(findings) | results, pd.DataFrame({USER: users, "task": "overall", "system": "given", **metrics})
+
+
+def _unlisted(truth: Truth) -> list[Finding]:
+    missing = truth.wanted.sum() - truth.likes.nnz
+    text = (
+        f"{missing:,} of the truth's {truth.wanted.sum():,} likes are of items that --items lacks, and count as misses."
+    )
+    return [Finding(kind="warning", text=text)] if missing else []
 
 
 def _matrix(rows: pd.DataFrame, users: pd.Index, items: pd.Index) -> sparse.csr_array:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from raysys.evaluation.metrics import list_metrics
+from raysys.ranking.catalogue import Catalogue
 from raysys.ranking.ranker import Ranked
 
 
@@ -24,11 +25,20 @@ class Items(NamedTuple):
     texts: list[str]
     likes: np.ndarray  # in training
 
+    @classmethod
+    def of(cls, catalogue: Catalogue) -> "Items":
+        """Without the spare rows that end a catalogue which has grown."""
+        size = 1 + max(row for row, item in enumerate(catalogue.ids) if item)
+        return cls(catalogue.ids[:size], catalogue.texts[:size], catalogue.tensors["likes"].numpy()[:size])
+
 
 class Truth(NamedTuple):
     users: list[str]
     likes: sparse.csr_array  # [users, items]
     wanted: np.ndarray  # each user's held-out likes, also those of items that are not in the catalogue
+
+    def take(self, rows: np.ndarray) -> "Truth":
+        return Truth([self.users[row] for row in rows], self.likes[rows], self.wanted[rows])
 
     def hits(self, lists: Lists) -> np.ndarray:
         """[users, depth]. Lists may be those of the first users only."""

@@ -15,6 +15,7 @@ from raysys.evaluation.exposure import concentration
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
 from raysys.evaluation.metrics import interval
 from raysys.evaluation.statistics import compare
+from raysys.evaluation.verdict import NEW_USERS, Finding, outcome, standing
 from raysys.newcomers.ranker import DEPTH
 from raysys.ranking.listing import Visitor
 from raysys.ranking.ranker import Ranked, top_k
@@ -61,7 +62,7 @@ class Trial:
             self.queries += map(newcomers.query, arrivals.profiles, arrivals.recent)
         self.retrievers = [*pool.retrieved, "union", "blend"]
         self.lists = {name: Lists.of(parts) for name, parts in found.items()}
-        self.popular = most_liked(ranker.catalogue.tensors["likes"].numpy(), sparse.vstack(seen, "csr"), depth)
+        self.popular = most_liked(Items.of(ranker.catalogue).likes, sparse.vstack(seen, "csr"), depth)
 
     def logits(self, reranker: "Reranker", lists: Lists, users: int, pool: int) -> np.ndarray:
         """The cross-encoder's [users, pool], and -inf past a list's end. A user with no query keeps the given order."""
@@ -131,7 +132,8 @@ def evaluate_newcomers(
         }
         for name, values in metrics.items():
             users = truth.users[: len(values["ndcg"])]
-            frames.append(pd.DataFrame({USER: users, "task": f"new, {count} likes", "system": name, **values}))
+            labels = {USER: users, "group": NEW_USERS, "task": f"new, {count} likes", "system": name}
+            frames.append(pd.DataFrame(labels | values))
         if count == focus:
             results["diagnosis"] = diagnose(systems[MODEL], trial.popular, truth, items, k, reranked)
             results["retrievers"] = {name: truth.recall_curve(trial.lists[name]) for name in trial.retrievers}
@@ -140,6 +142,19 @@ def evaluate_newcomers(
                 [_pool(size, trial, reranker, truth, k) for size in POOLS if size >= k] if reranker else []
             )
     return results, pd.concat(frames, ignore_index=True)
+
+
+def group_with(likes: int) -> str:
+    return f"{NEW_USERS} with {likes} {'like' if likes == 1 else 'likes'}"
+
+
+def newcomer_standings(results: dict[str, Any]) -> list[Finding]:
+    """One for each amount of history. The model without its reranker is a rival only where it does better."""
+    findings = []
+    for count, found in results["by_history"].items():
+        versus = {name: it for name, it in found["model_versus"].items() if name != UNRANKED or outcome(it) == "loss"}
+        findings.append(standing(group_with(int(count)), versus))
+    return findings
 
 
 def _spread(spread: float, lists: Lists, truth: Truth, items: Items, k: int) -> dict[str, float]:

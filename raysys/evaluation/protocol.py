@@ -13,6 +13,7 @@ from raysys.data.columns import USER
 from raysys.evaluation.baselines import BASELINES
 from raysys.evaluation.metrics import interval, list_metrics
 from raysys.evaluation.statistics import compare
+from raysys.evaluation.verdict import ALL_USERS, KNOWN_USERS, UNSEEN_USERS
 from raysys.ranking.listing import Visitor
 from raysys.ranking.ranker import Ranker, top_k
 from raysys.ranking.recommender import Recommender
@@ -22,6 +23,8 @@ from raysys.search.shard import Users
 MODEL = "model"
 TASKS = ("cold", "warm", "overall")
 METRICS = ("recall", "ndcg", "hit_rate")
+GROUP = "group"
+WITHOUT_HISTORY = (MODEL, "random", "popularity")  # the others give an unseen user no order at all
 BATCH_PAIRS = 1 << 26
 
 
@@ -34,7 +37,7 @@ def score_users(
     k: int,
     spread: float,
 ) -> pd.DataFrame:
-    """A row for each user, task and system.
+    """A row for each user, task and system, with the user's group: unseen, if none of their likes was fitted.
 
     `truth` [users, items] holds the held-out likes. `unlisted` [users] counts those of items that the catalogue lacks:
     they are cold, and can only be missed.
@@ -51,13 +54,15 @@ def score_users(
         batch = np.arange(start, min(start + step, len(ids)))
         part = users.take(batch)
         allowed, liked = ranker.allowed(part), torch.from_numpy(likes[batch].astype(bool).toarray())
+        unseen = likes_of(part.history).sum(1) == 0
+        group = np.where(unseen, UNSEEN_USERS, KNOWN_USERS)
         for system, scores in _systems(ranker, part, spread, random):
             for task in TASKS:
                 who = np.flatnonzero(wanted[task][batch])
                 hits = np.concatenate(
                     [hits_of(scores[few], allowed[few] & candidates[task], liked[few], k) for few in _pieces(who)]
                 )
-                if system == MODEL and len(new := np.flatnonzero(likes_of(part.history[who]).sum(1) == 0)):
+                if system == MODEL and len(new := np.flatnonzero(unseen[who])):
                     # A user with no fitted like gets a newcomer's list.
                     lists = recommender.recommend(
                         part.take(who[new]), [Visitor()] * len(new), k, candidates[task], spread
@@ -66,8 +71,10 @@ def score_users(
                         found = liked[who[place]].numpy()[ranker.catalogue.rows(listing.ids)]
                         hits[place] = np.pad(found, (0, hits.shape[1] - len(found)))
                 metrics = list_metrics(hits, wanted[task][batch[who]], k)
-                frames.append(pd.DataFrame({USER: ids[batch[who]], "task": task, "system": system, **metrics}))
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=[USER, "task", "system", *METRICS])
+                labels = {USER: ids[batch[who]], GROUP: group[who], "task": task, "system": system}
+                frames.append(pd.DataFrame(labels | metrics))
+    columns = [USER, GROUP, "task", "system", *METRICS]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
 
 
 def _pieces(rows: np.ndarray) -> list[np.ndarray]:
@@ -86,17 +93,36 @@ def _systems(ranker: Ranker, users: Users, spread: float, random: torch.Generato
 
 
 def summarise(per_user: pd.DataFrame, k: int) -> dict[str, Any]:
-    """`tasks[task]` has its number of users and, for each system and metric, a mean and its interval."""
+    """The `tasks` of known users, and apart from them those of any `unseen_users`."""
+    unseen = per_user[GROUP] == UNSEEN_USERS
+    summary = {"k": k, GROUP: KNOWN_USERS, "tasks": _tasks(per_user[~unseen])}
+    if unseen.any():
+        rows = per_user[unseen & per_user["system"].isin(WITHOUT_HISTORY)]
+        summary["unseen_users"] = {GROUP: UNSEEN_USERS, "tasks": _tasks(rows)}
+    return summary
+
+
+def summarise_pooled(per_user: pd.DataFrame, k: int) -> dict[str, Any]:
+    """Over every user, as the papers average their test rows."""
+    group = ALL_USERS if (per_user[GROUP] == UNSEEN_USERS).any() else KNOWN_USERS
+    return {"k": k, GROUP: group, "tasks": _tasks(per_user)}
+
+
+def _tasks(per_user: pd.DataFrame) -> dict[str, Any]:
+    """Each task has its number of users and, for each system and metric, a mean and its interval."""
     tasks = {}
     for task, rows in per_user.groupby("task", sort=False):
+        scored = dict(iter(rows.groupby("system", sort=False)))
         systems = {
-            system: {metric: interval(scored[metric].to_numpy(float)) for metric in METRICS}
-            for system, scored in rows.groupby("system", sort=False)
+            system: {metric: interval(own[metric].to_numpy(float)) for metric in METRICS}
+            for system, own in scored.items()
         }
-        ours, popular = (rows.loc[rows["system"] == it, "ndcg"].to_numpy(float) for it in (MODEL, "popularity"))
+        ndcg = {system: own["ndcg"].to_numpy(float) for system, own in scored.items()}
+        versus = {system: compare(ndcg[MODEL], theirs) for system, theirs in ndcg.items() if system != MODEL}
         tasks[task] = {
             "users": int(rows[USER].nunique()),
             "systems": systems,
-            "versus_popularity": compare(ours, popular),
+            "model_versus": versus,
+            "versus_popularity": versus["popularity"],
         }
-    return {"k": k, "tasks": {task: tasks[task] for task in TASKS if task in tasks}}
+    return {task: tasks[task] for task in TASKS if task in tasks}

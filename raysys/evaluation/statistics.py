@@ -1,5 +1,6 @@
 """Whether two systems differ, and whether a score tells liked items from the others."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from raysys.evaluation.metrics import interval
 
 SEEDS = (0, 1, 2)
 BINS = 10
+# With fewer users, or fewer who have a hit, a bootstrap interval is too narrow, and a flag is as likely chance.
+MIN_USERS, MIN_HITS = 30, 10
 
 
 def cohens_d(first: np.ndarray, second: np.ndarray) -> float:
@@ -27,12 +30,31 @@ def compare(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
     halves = (np.random.default_rng(seed).permutation(difference)[: max(1, len(difference) // 2)] for seed in SEEDS)
     return {
         "users": len(difference),
+        "users_with_hits": int(((ours > 0) | (theirs > 0)).sum()),
+        "ours": float(ours.mean()),
+        "theirs": float(theirs.mean()),
         "ratio": float(ours.mean() / theirs.mean()) if theirs.any() else None,
         "difference": interval(difference),
         "t_test_p": float(stats.ttest_rel(ours, theirs).pvalue) if varies else None,
         "wilcoxon_p": float(stats.wilcoxon(difference).pvalue) if varies else None,
         "cohens_d": cohens_d(ours, theirs),
         "by_seed": [interval(half, seed) for seed, half in zip(SEEDS, halves, strict=True)],
+    }
+
+
+def compare_summaries(ours: dict[str, Any], theirs: dict[str, Any], users: int) -> dict[str, Any]:
+    """What `compare` can say of NDCG from two systems' intervals alone, by taking them to be independent."""
+    first, second = ours["ndcg"], theirs["ndcg"]
+    mean = first["mean"] - second["mean"]
+    below = math.hypot(first["mean"] - first["low"], second["high"] - second["mean"])
+    above = math.hypot(first["high"] - first["mean"], second["mean"] - second["low"])
+    return {
+        "users": users,
+        "users_with_hits": round(users * max(ours["hit_rate"]["mean"], theirs["hit_rate"]["mean"])),
+        "ours": first["mean"],
+        "theirs": second["mean"],
+        "ratio": first["mean"] / second["mean"] if second["mean"] else None,
+        "difference": {"mean": mean, "low": mean - below, "high": mean + above},
     }
 
 

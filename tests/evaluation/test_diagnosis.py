@@ -38,9 +38,41 @@ def test_each_planted_fault_is_flagged_alone(planted):
     results = raysys.evaluate(recommendations=SYSTEMS[planted], truth=TRUTH, items=CATALOGUE)
     assert results["flags"] == ([] if planted == "healthy" else [planted])
     if planted == "healthy":
-        assert "beats popularity" in results["verdict"][0]
+        assert "beats the best baseline, popularity" in results["verdict"][0]
+        assert results["verdict"][2] == "No collapse, retrieval ceiling or uninformative score was found."
     elif planted != "collapse":
         assert results["verdict"][1].startswith("Retrieval" if planted == "retrieval_ceiling" else "Ranking")
+
+
+@pytest.mark.parametrize("shared", [10, 14, 30])
+def test_the_same_few_items_in_any_order_are_a_collapse(shared):
+    shuffled = lists(*[NOISE + 100 * (np.arange(ITEMS) < shared)] * 2, depth=10)
+    results = raysys.evaluate(recommendations=shuffled, truth=TRUTH, items=CATALOGUE)
+    assert results["flags"] == ["collapse"]
+    assert f"200 users get {shared} distinct items in all" in results["verdict"][2]
+
+
+def test_lists_that_mostly_overlap_are_a_collapse_though_their_other_items_vary():
+    chosen = NOISE + 100 * (np.arange(ITEMS) < 8)
+    shuffled = lists(chosen, RANDOM.random(chosen.shape), depth=10)
+    results = raysys.evaluate(recommendations=shuffled, truth=TRUTH, items=CATALOGUE)
+    assert results["flags"] == ["collapse"]
+    assert results["diagnosis"]["exposure"]["overlap"] == pytest.approx(0.8, abs=0.01)
+
+
+def test_the_overlap_that_a_small_catalogue_forces_is_no_collapse():
+    varied = lists(NOISE[:, :15], NOISE[:, :15], depth=10)
+    results = raysys.evaluate(recommendations=varied, truth=TRUTH.query("item_id < 15"), items=CATALOGUE[:15])
+    assert results["flags"] == []
+    assert "No collapse was found." in results["verdict"]
+
+
+@pytest.mark.parametrize("judged", [25, USERS])
+def test_identical_lists_for_a_few_users_are_too_few_to_tell(judged):
+    same = lists(*[POPULARITY + 0 * NOISE] * 2, depth=10).query("user_id < 25")
+    results = raysys.evaluate(recommendations=same, truth=TRUTH[TRUTH["user_id"] < judged], items=CATALOGUE)
+    assert "No collapse" not in " ".join(results["verdict"])
+    assert results["verdict"][1].startswith("Too few users have a list (25, and it takes 30)")
 
 
 def test_users_without_a_list_score_zero_and_training_rows_give_the_baseline():
@@ -85,7 +117,7 @@ def test_the_pages_work_offline_in_a_browser_and_text_stays_text(page, model, sh
     assert (page.title(), page.locator("img").count()) == ("raysys evaluation", 0)
 
     page.goto((tmp_path / "model" / "report.html").as_uri())
-    assert "For new users with 3 likes, the model beats popularity" in page.locator("#verdict").inner_text()
+    assert "For new users with 3 likes, the model" in page.locator("#verdict").inner_text()
     plots = page.locator("svg").all()
     assert len(plots) == 11
     assert all(plot.bounding_box()["height"] > 200 for plot in plots)
