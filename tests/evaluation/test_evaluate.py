@@ -158,6 +158,7 @@ class TestWithoutTheFinalFit:
         folder = shutil.copytree(trained.folder, tmp_path / "model")
         manifest = json.loads((folder / "manifest.json").read_text())
         manifest["files"].pop("holdout.json", None)
+        manifest.pop("checksums", None)  # format 2 had none
         (folder / "manifest.json").write_text(json.dumps(manifest))
         (folder / "holdout.json").unlink(missing_ok=True)
         results = raysys.evaluate(folder, log)
