@@ -103,7 +103,8 @@ class TestRerankPreset:
         users = profiles_of(truth["user_id"].unique())
         results = trained.evaluate(users=users, history=history, truth=truth)
         assert results["flags"] in ([], ["uninformative_reranker"])  # its weights are random
-        assert all("beats popularity" in sentence for sentence in results["verdict"][:3])
+        for found in results["new_users"]["by_history"].values():
+            assert found["model_versus"]["popularity"]["difference"]["low"] > 0
         for count, found in results["new_users"]["by_history"].items():
             lists = trained.recommend(users, k=10, history=history.groupby("user_id").tail(int(count)))
             hit_rate = lists.merge(truth)["user_id"].nunique() / len(users)
