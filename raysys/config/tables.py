@@ -52,12 +52,19 @@ class ReadSettings(Section):
         description="Each interactions line is a user: a count, then item numbers, to which this is added.",
     )
     date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read dates such as 01/02/2024.")
+    day_numbers: bool | None = Field(
+        None, description="Whether times such as 45352.5 are a spreadsheet's day numbers, and not an order."
+    )
+    unrated: list[float] | None = Field(None, description="Ratings that stand for no rating, such as `[0]`.")
+    totals: Literal["skip", "keep"] | None = Field(None, description="What to do with a last row labelled as a total.")
+    sheets: dict[TableName, str] = Field({}, description="The sheet that holds each table, in a workbook of several.")
 
     _remembered: dict[Role, str] = PrivateAttr({})
 
     def remembering(self, earlier: "ReadSettings") -> "ReadSettings":
         """A copy that also recognises the columns named for training, but does not insist on them."""
-        copy = self.model_copy(update={"date_order": self.date_order or earlier.date_order})
+        unsaid = [name for name in ("date_order", "day_numbers", "unrated", "totals") if getattr(self, name) is None]
+        copy = self.model_copy(update={name: getattr(earlier, name) for name in unsaid})
         copy._remembered = earlier.columns
         return copy
 
@@ -77,6 +84,7 @@ class DataSettings(Section):
     text_columns: list[str] | None = Field(None, min_length=1, description="Item columns to read; those with words.")
     profile_columns: list[str] | None = Field(None, min_length=1, description="User columns to read; all but ids.")
     min_rating: float | None = Field(None, description="Lowest rating that is a like; chosen from the scale.")
+    max_rating: float | None = Field(None, gt=0, description="Top of the scale, above which a rating is an error.")
     types: dict[str, float] = Field({}, description="Weights of event types, added to the built-in ones.")
     split: Literal["auto", "random", "time"] = Field(
         "auto", description="How to hold out rows; auto obeys a `split` column, and is random without one."

@@ -1,12 +1,9 @@
-"""Column names, and which header of a table holds which role."""
+"""Column names, and the text of cells."""
 
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Final
-
-from raysys.config import ReadSettings, Role
-from raysys.errors import InputError
 
 USER: Final = "user_id"
 ITEM: Final = "item_id"
@@ -30,55 +27,11 @@ REMOVED: Final = "removed"
 # Between the values of a list. Its second character counts as white space, so in prose it reads as a comma.
 LIST_SEPARATOR = ",\x1f"
 
-# Tried only when no header is the role's own name.
-ALIASES: dict[Role, list[str]] = {
-    USER: ["user", "uid", "customerid", "visitorid", "memberid"],
-    ITEM: ["item", "movieid", "productid", "articleid", "docid", "sku"],
-    RATING: ["ratings", "stars"],
-    TYPE: ["eventtype", "event", "action"],
-    TIME: ["position", "time", "datetime", "date", "eventtime", "createdat"],
-    EMBEDDING: ["vector", "factors"],
-}
-
 
 @lru_cache(1024)
 def plain(name: str) -> str:
     """A name without case, spacing or punctuation: `User ID` and `userId` agree."""
     return re.sub(r"[\W_]", "", name.casefold())
-
-
-def candidates(headers: Sequence[str], role: Role, options: ReadSettings, *, sole_id: bool) -> list[int]:
-    """Positions of the headers that best fit a role. In a table with one id column, that may be called `id`."""
-    chosen = options.column_for(role)
-    if chosen == "":
-        return []
-    if chosen is not None and headers.count(chosen) == 1:
-        return [headers.index(chosen)]
-    tiers = [[plain(chosen)]] if chosen else []
-    tiers += [[plain(role)], ALIASES.get(role, []), ["id"] if sole_id else []]
-    matches = ([place for place, header in enumerate(headers) if plain(header) in tier] for tier in tiers)
-    return next(filter(None, matches), [])
-
-
-def assign_roles(
-    headers: Sequence[str], required: Sequence[Role], optional: Sequence[Role], options: ReadSettings, origin: str
-) -> dict[int, Role]:
-    """The role of each recognised header, by position."""
-    roles = {}
-    for role in (*required, *optional):
-        sole_id = role in (USER, ITEM) and not {USER, ITEM} <= set(required)
-        places = candidates(headers, role, options, sole_id=sole_id)
-        if len(places) > 1:
-            names = " and ".join(f"'{headers[place]}'" for place in places)
-            raise InputError(f"{origin}: {names} could each be {role}; choose one with --column {role}=NAME")
-        if places:
-            roles[places[0]] = role
-        elif role in required or options.columns.get(role):
-            raise InputError(
-                f"{origin}: no {options.columns.get(role) or role} column among {listed(headers)}; "
-                f"name it with --column {role}=NAME, or pass --header if the file has no header row"
-            )
-    return roles
 
 
 def cell_text(value: object) -> str:

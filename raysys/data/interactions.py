@@ -1,6 +1,6 @@
 """What a row of the interaction log means: a like or not, how strong, when, and in which split."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 
 import numpy as np
@@ -8,12 +8,15 @@ import pandas as pd
 
 from raysys.config import ReadSettings, Settings, TableName
 from raysys.data.actions import Action, action_of, type_weights
-from raysys.data.cells import numbers, times
+from raysys.data.batch import Batch
+from raysys.data.cells import numbers
 from raysys.data.columns import ACTION, AMOUNT, ITEM, QUANTITY, RATING, SPLIT, TIME, TYPE, USER, WEIGHT, plain
 from raysys.data.history import History
 from raysys.data.keys import user_keys
-from raysys.data.tables import Batch, Source, Table
-from raysys.errors import InputError
+from raysys.data.roles import POSITION
+from raysys.data.survey import Survey
+from raysys.data.tables import Source, Table
+from raysys.data.times import times
 
 
 class Split(IntEnum):
@@ -29,25 +32,44 @@ SPLITS = {
 }
 JUDGED_USERS = 100_000
 SAMPLED = f"Only a random {JUDGED_USERS:,} of the table's users were judged."
-# The top of a rating scale, and its lowest like.
-SCALES = {1: 1.0, 5: 4.0, 10: 7.0, 100: 70.0}
 
 
 def interactions_table(source: Source, options: ReadSettings, name: TableName = "interactions") -> Table:
-    return Table(source, name, [USER, ITEM], [RATING, WEIGHT, QUANTITY, TYPE, TIME, SPLIT], options=options)
+    return Table(
+        source, name, [USER, ITEM], [RATING, WEIGHT, QUANTITY, TYPE, TIME, SPLIT], options=options, guests=True
+    )
 
 
 def parse(batch: Batch, settings: Settings) -> pd.DataFrame:
-    """The rows with numbers for action, weight, amount, rating, timestamp and split."""
-    frame = batch.frame
-    split = pd.Series(Split.TRAIN.value, index=frame.index)
-    if SPLIT in frame:
-        cause = "unknown split {}; use train, warm_val, cold_val, warm_test or cold_test"
-        split = _look_up(batch, frame[SPLIT].fillna(""), SPLITS, cause)
-    return frame[[USER, ITEM]].assign(
-        **_actions(batch, settings),
-        **{RATING: numbers(batch, RATING), TIME: times(batch, settings.read), SPLIT: split.astype("int8")},
-    )
+    """The rows with numbers for action, weight, amount, rating, timestamp and split. Guests' rows are left out."""
+    with batch.gathering() as batch:
+        if (is_guest := batch.frame[USER].isna()).any():
+            batch = batch.where(~is_guest)
+        frame = batch.frame
+        split = pd.Series(Split.TRAIN.value, index=frame.index)
+        if SPLIT in frame:
+            cause = "unknown split {}; use train, warm_val, cold_val, warm_test or cold_test"
+            split = _look_up(batch, frame[SPLIT].fillna(""), SPLITS, cause)
+        rating = numbers(batch, RATING)
+        rating = rating.mask(rating.isin(settings.read.unrated)) if settings.read.unrated else rating
+        return frame[[USER, ITEM]].assign(
+            **_actions(batch, settings),
+            **{RATING: rating, TIME: times(batch, settings.read), SPLIT: split.astype("int8")},
+        )
+
+
+def surveyed(table: Table, settings: Settings, survey: Survey) -> Iterator[pd.DataFrame]:
+    """The table's parsed rows up to its first problem, while the `survey` takes in all of it."""
+    settings = settings.model_copy(update={"read": table.options})
+    for batch in table.scan(survey.problems):
+        rows = parse(batch, settings)
+        survey.add(Survey(len(batch.frame), len(batch.frame) - len(rows), batch.layout.names))
+        if RATING in batch.frame:
+            is_test = rows[SPLIT] == Split.TEST
+            survey.ratings.count(rows[RATING][~is_test], batch.origin)
+            survey.test_ratings.count(rows[RATING][is_test], batch.origin)
+        if len(rows) and not survey.problems:
+            yield rows
 
 
 def _actions(batch: Batch, settings: Settings) -> dict[str, np.ndarray]:
@@ -59,9 +81,12 @@ def _actions(batch: Batch, settings: Settings) -> dict[str, np.ndarray]:
     weight = np.where(action == Action.PURCHASE, known["purchase"], 1.0)
     if TYPE in batch.frame:
         names, typed = batch.frame[TYPE].dropna(), batch.frame[TYPE].notna().to_numpy()
-        cause = "unknown type {}; give its weight with --set data.types.NAME=1 (0 ignores it, -1 is a dislike)"
+        cause = (
+            "unknown type {}; give its weight with --set data.types.NAME=1 (0 ignores it, -1 is a dislike), "
+            f"or ignore the column with --column {TYPE}="
+        )
         weight[typed] = _look_up(batch, names, known, cause)
-        action[typed] = _look_up(batch, names, {name: action_of(name, it) for name, it in known.items()}, cause)
+        action[typed] = _look_up(batch, names, {name: action_of(name, it) for name, it in known.items()})
     is_purchase = action == Action.PURCHASE
     action[(given < 0) & (weight >= 0)] = Action.DISLIKE
     action[is_purchase & (quantity < 0)] = Action.RETURN
@@ -99,22 +124,30 @@ def distinct_pairs(rows: pd.DataFrame, min_rating: float | None) -> pd.DataFrame
     return pairs if len(pairs) == len(splits[0]) else pairs.drop_duplicates([USER, ITEM], ignore_index=True)
 
 
-def _read_whole(source: Source, name: TableName, settings: Settings) -> tuple[pd.DataFrame, float | None]:
+def _read_whole(
+    source: Source, name: TableName, settings: Settings, survey: Survey
+) -> tuple[pd.DataFrame, float | None]:
     """The parsed rows, and their lowest like. Only a history may be empty."""
-    batches = list(interactions_table(source, settings.read, name).batches(may_be_empty=name == "history"))
-    nothing = [] if batches else [Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), "")]
-    rows = pd.concat([parse(batch, settings) for batch in batches + nothing], ignore_index=True)
-    return rows, lowest_like(rows[RATING].max(), settings.data.min_rating)
+    table = interactions_table(source, settings.read, name)
+    parts = list(surveyed(table, settings, survey))
+    scale = survey.conclude(table.origin, settings, uses_tests=True, may_be_empty=name == "history")
+    parts = parts or [parse(Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), ""), settings)]
+    return pd.concat(parts, ignore_index=True), scale.like
 
 
 def read_interactions(source: Source, name: TableName, settings: Settings) -> pd.DataFrame:
     """The `distinct_pairs` of a whole table."""
-    return distinct_pairs(*_read_whole(source, name, settings))
+    return distinct_pairs(*_read_whole(source, name, settings, Survey()))
 
 
 def read_history(source: Source, settings: Settings) -> History:
     """A table of interactions that the model was not fitted on."""
-    return history_of(*_read_whole(source, "history", settings))
+    survey = Survey()
+    rows, min_rating = _read_whole(source, "history", settings, survey)
+    if {plain(header) for header, role in survey.columns.items() if role == TIME} == {POSITION}:
+        # An order says nothing of when. As times, these rows would be older than all that the model was fitted on.
+        rows = rows.sort_values(TIME, kind="stable", na_position="first").assign(**{TIME: np.nan})
+    return history_of(rows, min_rating)
 
 
 def held_out_likes(source: Source, name: TableName, settings: Settings) -> tuple[pd.DataFrame, bool]:
@@ -122,34 +155,24 @@ def held_out_likes(source: Source, name: TableName, settings: Settings) -> tuple
 
     Of a table with more than JUDGED_USERS users, only a fair sample of that many is kept; the flag says so.
     """
-    rows, highest, has_split, limit = pd.DataFrame(), np.nan, False, np.iinfo(np.uint64).max
-    for batch in interactions_table(source, settings.read, name).batches():
-        more = parse(batch, settings)
-        highest, has_split = np.fmax(highest, more[RATING].max()), has_split or (more[SPLIT] != Split.TRAIN).any()
+    table, survey = interactions_table(source, settings.read, name), Survey()
+    rows, has_split, limit = pd.DataFrame(), False, np.iinfo(np.uint64).max
+    for more in surveyed(table, settings, survey):
+        has_split = has_split or (more[SPLIT] != Split.TRAIN).any()
         more["key"] = user_keys(more[USER])
         rows = pd.concat([rows, more[more["key"] <= limit]], ignore_index=True)
         rows = rows[rows[SPLIT] == Split.TEST] if has_split else rows
         if len(keys := np.unique(rows["key"])) > JUDGED_USERS:
             limit = keys[JUDGED_USERS - 1]
             rows = rows[rows["key"] <= limit]
-    pairs = distinct_pairs(rows, lowest_like(highest, settings.data.min_rating))
+    pairs = distinct_pairs(rows, survey.conclude(table.origin, settings, uses_tests=True).like)
     return pairs.loc[pairs[WEIGHT] > 0, [USER, ITEM]], limit < np.iinfo(np.uint64).max
 
 
-def lowest_like(highest: float | None, chosen: float | None) -> float | None:
-    """The rating from which a row is a like, given the highest one in the log."""
-    if chosen is not None or highest is None or np.isnan(highest):
-        return chosen
-    like = next((like for top, like in SCALES.items() if highest <= top), np.inf)
-    if like > highest:
-        raise InputError(
-            f"ratings go up to {highest:g}, which is no known scale; set data.min_rating to the lowest like"
-        )
-    return like
-
-
-def _look_up(batch: Batch, names: pd.Series, known: Mapping[str, float], cause: str) -> pd.Series:
+def _look_up(batch: Batch, names: pd.Series, known: Mapping[str, float], cause: str | None = None) -> pd.Series:
+    """Unknown names are refused for that `cause`, and are 0."""
     codes, distinct = pd.factorize(names)
     values = pd.Series(np.array([known.get(plain(name), np.nan) for name in distinct])[codes], names.index, float)
-    batch.refuse(values.isna(), cause, names)
-    return values
+    if cause:
+        batch.refuse(values.isna(), cause, names)
+    return values.fillna(0)

@@ -1,29 +1,29 @@
-"""Reading the items table: which columns are text, and what each row says of its item."""
+"""Reading the items table: what each row says of its item."""
 
 import json
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple
 
 import pandas as pd
 
 from raysys.config import ReadSettings
-from raysys.data.cells import expiries
+from raysys.data.batch import Batch
+from raysys.data.cells import TRUTHS
 from raysys.data.columns import ATTRIBUTES, EXPIRES, ITEM, REMOVED, TEXT, listed, plain
 from raysys.data.instants import LAST
+from raysys.data.orders import as_items, user_column
 from raysys.data.patch import ItemPatch
-from raysys.data.tables import Batch, Source, Table
+from raysys.data.problems import Problems
+from raysys.data.tables import BATCH_ROWS, Source, Table
+from raysys.data.text_columns import choose_text_columns, joined
+from raysys.data.times import expiries
 from raysys.errors import InputError
 
-NOT_TEXT_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|ids|url|uri|link|sku|uuid|asin|split|attributes|expires_at|removed))$|[a-z](Id|ID|Url|URL)$"
-)
-NOT_TEXT_VALUE = re.compile(r"(?i)\s*(\w+://\S+|www\.\S+|true|false|[0-9a-f-]{16,}|\S+\.(jpe?g|png|gif|webp))\s*")
-WORD = re.compile(r"[^\W\d_]{2}")
 RESTORED = "restored"  # in an export: the item was brought back after a removal
 EXPORTED = {ITEM, TEXT, ATTRIBUTES, EXPIRES, REMOVED}
-TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 
 
 class ItemTexts(NamedTuple):
@@ -35,64 +35,109 @@ class ItemTexts(NamedTuple):
         return cls([item.id for item in items], [item.text or "" for item in items])
 
 
-def items_table(source: Source, options: ReadSettings) -> Table:
-    return Table(source, "items", [ITEM], [ATTRIBUTES, EXPIRES, REMOVED], others=True, options=options)
+class Catalogue(NamedTuple):
+    items: list[ItemPatch]  # in order of id
+    text_columns: list[str]
+    uses: dict[str, str | None]  # of each header
+    later_rows: int  # that prevailed over an earlier row of their item
+    order_lines: int  # that the items were taken from
 
 
-def choose_text_columns(frame: pd.DataFrame) -> list[str]:
-    """The columns that mostly hold words. Values decide, not types, so every format gives the same choice."""
+@dataclass(frozen=True)
+class ItemsTable(Table):
+    """Order lines come back as one row for each item."""
 
-    def holds_words(values: pd.Series) -> bool:
-        sample = [value for value in values.dropna().head(1000) if value.strip()]
-        return 2 * sum(bool(WORD.search(it)) and not NOT_TEXT_VALUE.fullmatch(it) for it in sample) > len(sample)
+    text_columns: Sequence[str] = ()  # kept even if they vary by order
 
-    return [name for name in frame if not NOT_TEXT_NAME.search(name) and holds_words(frame[name])]
+    def scan(self, problems: Problems, rows: int = BATCH_ROWS) -> Generator[Batch, None, None]:
+        by_kind = groupby(super().scan(problems, rows), lambda batch: user_column(batch, self.options) is not None)
+        for has_users, batches in by_kind:
+            for batch in as_items(list(batches), self.text_columns, self.options) if has_users else batches:
+                yield from batch.split(rows)
+
+
+def items_table(source: Source, options: ReadSettings) -> ItemsTable:
+    return ItemsTable(source, "items", [ITEM], [ATTRIBUTES, EXPIRES, REMOVED], others=True, options=options)
 
 
 def is_export(batch: Batch) -> bool:
-    return set(batch.frame) - {RESTORED} == EXPORTED
+    return set(batch.frame) - {RESTORED, *batch.layout.from_folders} == EXPORTED
 
 
 def read_catalogue(
     tables: Sequence[Table], columns: Sequence[str] | None, text_required: bool = True
 ) -> tuple[list[ItemPatch], list[str]]:
-    """Every item, in order of id, and the text columns used. Later rows prevail.
+    """Every item, in order of id, and the text columns used."""
+    return load_catalogue(tables, columns, text_required)[:2]
+
+
+def load_catalogue(tables: Sequence[Table], columns: Sequence[str] | None, text_required: bool = True) -> Catalogue:
+    """Later rows prevail.
 
     Exports, and files of `text` beside files of other columns, are news. They come last, wherever they are named.
     """
-    batches = sorted(
-        ((batch, table.options) for table in tables for batch in table.batches(may_be_empty=len(tables) > 1)),
-        key=_lateness,
-    )
-    if not batches:
+    problems = Problems()
+    read = [(batch, table.options) for table in tables for batch in _keeping(table, columns).scan(problems)]
+    if not read:
+        problems.report()
         raise InputError(f"{tables[0].origin}: the table is empty")
-    originals = [batch for batch, options in batches if _lateness((batch, options)) == _lateness(batches[0])]
-    frame = pd.concat([batch.frame for batch in originals])
-    if not (columns := list(columns or choose_text_columns(frame))) and text_required:
-        raise InputError(
-            f"{tables[0].origin}: no column of text among {listed(list(frame))}; name one with --text-columns"
-        )
-    for batch in originals:
-        batch.require([] if is_export(batch) else columns)
+    read.sort(key=lambda it: _lateness(it[0]))
+    batches = [batch for batch, _ in read]
+    originals = [batch for batch in batches if _lateness(batch) == _lateness(batches[0])]
+    columns = _text_columns(originals, columns, text_required, problems)
     items: dict[str, ItemPatch] = {}
-    for batch, options in batches:
+    for batch, options in read:
         for patch in patches_of(batch, columns, options):
             items[patch.id] = patch.apply(items.get(patch.id) or ItemPatch(patch.id), columns)
-    return [items[item] for item in sorted(items)], columns
+    problems.report()
+    later_rows = sum(len(batch.frame) for batch in batches) - len(items)
+    order_lines = sum({batch.origin: batch.layout.order_lines for batch in batches}.values())
+    return Catalogue([items[item] for item in sorted(items)], columns, _uses(batches, columns), later_rows, order_lines)
 
 
-def _lateness(read: tuple[Batch, ReadSettings]) -> tuple[bool, bool]:
-    return is_export(read[0]), TEXT in read[0].frame
+def _keeping(table: Table, columns: Sequence[str] | None) -> Table:
+    return replace(table, text_columns=columns or ()) if isinstance(table, ItemsTable) else table
+
+
+def _lateness(batch: Batch) -> tuple[bool, bool]:
+    return is_export(batch), TEXT in map(plain, batch.frame)
+
+
+def _text_columns(batches: list[Batch], chosen: Sequence[str] | None, required: bool, problems: Problems) -> list[str]:
+    frame = joined([batch.frame[sorted(EXPORTED)] if is_export(batch) else batch.frame for batch in batches])
+    columns = list({plain(name): name for name in chosen or choose_text_columns(frame)}.values())
+    if required and not columns:
+        headers = listed(list(batches[0].layout.names))
+        problems.note(batches[0].origin, f"no column of text among {headers}; name one with --text-columns")
+    for batch in batches:
+        with problems.noting(batch.origin):
+            batch.require([] if is_export(batch) else columns)
+    return columns
+
+
+def _uses(batches: list[Batch], columns: Sequence[str]) -> dict[str, str | None]:
+    texts = {TEXT, *map(plain, columns)}
+
+    def use(name: str | None) -> str | None:
+        if name is None or name in (ITEM, ATTRIBUTES, EXPIRES, REMOVED):
+            return name
+        return TEXT if plain(name) in texts else "attribute"
+
+    named = (batch.layout.names for batch in batches if not is_export(batch))
+    return {header: use(name) for names in named for header, name in names.items()}
 
 
 def patches_of(batch: Batch, columns: Sequence[str], options: ReadSettings) -> Iterator[ItemPatch]:
     """An empty cell says nothing, while a null in the JSON object of `attributes` deletes."""
     exported = is_export(batch)
-    rows = zip(batch.frame.index, batch.records(), expiries(batch, options), _removals(batch), strict=True)
-    for row, record, expiry, removed in rows:
-        item, nested = str(record.pop(ITEM)), _nested(record.pop(ATTRIBUTES, None), batch, row)
+    with batch.gathering() as batch:
+        rows = zip(batch.records(), expiries(batch, options), _removals(batch), _nested(batch), strict=True)
+    for record, expiry, removed, nested in rows:
+        item = str(record.pop(ITEM))
         cells = {
-            name: cell for name, cell in record.items() if isinstance(cell, str) and name not in (EXPIRES, REMOVED)
+            name: cell
+            for name, cell in record.items()
+            if isinstance(cell, str) and name not in (ATTRIBUTES, EXPIRES, REMOVED)
         }
         expires = None if math.isnan(expiry) else math.inf if expiry >= LAST else expiry
         if exported:
@@ -112,13 +157,22 @@ def _removals(batch: Batch) -> list[bool | None]:
     return [TRUTHS.get(cell) for cell in cells.tolist()]
 
 
-def _nested(cell: object, batch: Batch, row: int) -> dict[str, object]:
+def _nested(batch: Batch) -> list[dict[str, object]]:
+    if ATTRIBUTES not in batch.frame:
+        return [{}] * len(batch.frame)
+    objects = [_object(cell) for cell in batch.frame[ATTRIBUTES].tolist()]
+    broken = pd.Series([it is None for it in objects], batch.frame.index)
+    batch.refuse(broken, f"{ATTRIBUTES} {{}} is not a JSON object", batch.frame[ATTRIBUTES])
+    return [it or {} for it in objects]
+
+
+def _object(cell: object) -> dict[str, object] | None:
     if not isinstance(cell, str) or not cell.startswith("{"):
         return {ATTRIBUTES: cell} if isinstance(cell, str) else {}
     try:
         return json.loads(cell)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{batch.origin}, row {row}: attributes is not a JSON object: {error}") from None
+    except json.JSONDecodeError:
+        return None
 
 
 def require_text_columns(batch: Batch, columns: Sequence[str]) -> None:
@@ -128,9 +182,13 @@ def require_text_columns(batch: Batch, columns: Sequence[str]) -> None:
 
 def stream_texts(table: Table, columns: Sequence[str], rows: int) -> Iterator[ItemTexts]:
     """Each row as an item of its own, in the table's order. Each must have text."""
-    for batch in table.batches(rows):
+
+    def texts(batch: Batch) -> ItemTexts:
         require_text_columns(batch, columns)
         patches = patches_of(batch, columns, table.options)
         items = ItemTexts.of([patch.apply(ItemPatch(patch.id), columns) for patch in patches])
-        batch.refuse(pd.Series(items.texts, batch.frame.index) == "", "item {} has no text", batch.frame[ITEM])
-        yield items
+        lacking = (pd.Series(items.texts, batch.frame.index) == "") & batch.frame[ITEM].notna()
+        batch.refuse(lacking, "item {} has no text", batch.frame[ITEM])
+        return items
+
+    return _keeping(table, columns).checked(texts, rows)

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from raysys.data.casts import ESCAPED
 from raysys.data.columns import EMBEDDING, ITEM, USER
 from raysys.data.formats import PARQUET
-from raysys.data.tables import ESCAPED
 from raysys.errors import InputError
 from raysys.store.locations import Location, drafted
 

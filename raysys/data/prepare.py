@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
@@ -12,19 +13,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import ray
+from pydantic import TypeAdapter
 
 from raysys.config import Settings
 from raysys.data.actions import Action
 from raysys.data.columns import ACTION, ITEM, RATING, SPLIT, TEXT, TIME, USER, WEIGHT
 from raysys.data.holdout import Holdout, random_holdout, time_holdout
-from raysys.data.interactions import Split, distinct_pairs, history_of, lowest_like, parse
+from raysys.data.interactions import Split, distinct_pairs, history_of, surveyed
 from raysys.data.items import ItemTexts
 from raysys.data.keys import user_keys
 from raysys.data.pairs import Pairs
+from raysys.data.ratings import Scale
+from raysys.data.survey import Survey
 from raysys.data.tables import Table
 from raysys.errors import InputError
 from raysys.store.events import EVENTS_SUFFIX, save_events
-from raysys.store.locations import Location, move
+from raysys.store.locations import Location, move, remove, write_whole
 from raysys.store.rows import load_parquet, part_path, parts_of, save_parquet
 
 PART_BYTES = 16 << 20  # of input, for each partition of the users
@@ -32,6 +36,8 @@ MIN_ITEMS = 10
 TIME_SAMPLE = 100_000
 FILE_ROWS = 1 << 40  # more than any file has
 SAMPLE_USERS = 512  # that a thinned sample keeps of an item, on average
+GUESTS = "rows of guests"
+SURVEY = TypeAdapter(Survey)
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,16 @@ class Log:
     users: int
     items: ItemTexts  # those of the model
     counts: dict[str, int]
-    min_rating: float | None
+    scale: Scale
     fingerprint: str
     likes: np.ndarray  # [splits, items]
     first_seen: np.ndarray  # [items]
     times: np.ndarray  # a sample
+    columns: dict[str, str | None]  # each header's role
+
+    @property
+    def min_rating(self) -> float | None:
+        return self.scale.like
 
 
 @contextmanager
@@ -60,7 +71,7 @@ def quietly() -> Iterator[None]:
         yield
     except ray.exceptions.RayTaskError as error:
         cause: BaseException | None = error
-        while cause is not None and type(cause) is not InputError:
+        while cause is not None and (not isinstance(cause, InputError) or isinstance(cause, ray.exceptions.RayError)):
             cause = getattr(cause, "cause", None) or cause.__cause__
         raise InputError(str(cause)) if cause else error from None
     finally:
@@ -80,13 +91,13 @@ def prepare(
 
     One of the `removed_items` stays only if the log names it, since its likes still tell of its users' tastes.
     """
+    tables, surveys = [table.pinned() for table in tables], folder / "surveys"
     files, catalogue = [file for table in tables for file in table.parts()], pd.Index(items.ids)
     partitions, erased = 1 + sum(table.size() for table in tables) // PART_BYTES, pd.Index(list(erased_users))
 
     def check(task: dict[str, np.ndarray]) -> Iterator[pa.Table]:
-        number = int(task["id"][0])
-        for batch in files[number].batches(may_be_empty=True):
-            rows = parse(batch, settings.model_copy(update={"read": files[number].options}))
+        number, survey = int(task["id"][0]), Survey()
+        for rows in surveyed(files[number], settings, survey):
             user, ids = pd.factorize(rows[USER])
             rows["erased"] = ids.isin(erased)[user]
             rows["arrival"] = number * FILE_ROWS + rows.index
@@ -94,10 +105,12 @@ def prepare(
             rows[RATING] = rows[RATING].mask(rows[SPLIT] == Split.TEST)
             rows["part"] = ((user_keys(ids) >> 32) * partitions >> 32).astype(np.int32)[user]
             yield pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
+        write_whole(surveys / f"{number}.json", SURVEY.dump_json(survey))
 
     tasks = ray.data.range(len(files), override_num_blocks=len(files))
     checked = tasks.map_batches(check, batch_size=1).materialize()  # type: ignore[arg-type]
-    min_rating = lowest_like(checked.max(RATING), settings.data.min_rating)
+    survey = _added_up(surveys, len(files))
+    scale = survey.conclude(tables[0].origin, settings, uses_tests=False)
     kept = ~catalogue.isin(list(removed_items))
     if not kept.all():
         kept[_named_items(checked)] = True
@@ -106,7 +119,7 @@ def prepare(
 
     def write(rows: pa.Table) -> pa.Table:
         frame = rows.to_pandas()
-        return _write_partition(frame.assign(**{ITEM: row_of[frame[ITEM]]}), kept.sum(), min_rating, partitions, folder)
+        return _write_partition(frame.assign(**{ITEM: row_of[frame[ITEM]]}), kept.sum(), scale.like, partitions, folder)
 
     # Each report has figures for every item, so they are added up as they come.
     likes, first_seen = np.zeros(2 * len(items.ids), np.int64), np.full(len(items.ids), np.inf)
@@ -124,10 +137,23 @@ def prepare(
     counts = {name: sum(int(report["counts"][name]) for report in reports) for name in reports[0]["counts"]}
     if counts["rows read"] == counts["rows with unknown items"]:
         raise InputError(f"{tables[0].origin}: none of its item ids is in the items table")
+    counts |= {"rows read": survey.rows, GUESTS: survey.guests}
     content = f"{sum(int(report['digest']) for report in reports) % 2**64}{items}"
     fingerprint = hashlib.sha256(content.encode()).hexdigest()
     times = np.concatenate([np.frombuffer(report["times"]) for report in reports])
-    return Log(folder, start, items, counts, min_rating, fingerprint, likes.reshape(2, -1), first_seen, times)
+    return Log(
+        folder, start, items, counts, scale, fingerprint, likes.reshape(2, -1), first_seen, times, survey.columns
+    )
+
+
+def _added_up(folder: Location, files: int) -> Survey:
+    """The surveys that the tasks left in the folder, which is then removed."""
+    whole = Survey()
+    with ThreadPoolExecutor(16) as pool:  # on S3, each is a request
+        for text in pool.map(lambda number: (folder / f"{number}.json").read_bytes(), range(files)):
+            whole.add(SURVEY.validate_json(text))
+    remove(folder)
+    return whole
 
 
 def _named_items(checked: ray.data.Dataset) -> np.ndarray:

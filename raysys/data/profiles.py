@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from raysys.config import ReadSettings
-from raysys.data.columns import USER, listed, profile_text
-from raysys.data.items import NOT_TEXT_NAME
+from raysys.data.columns import PROFILE, TEXT, USER, listed, plain, profile_text
 from raysys.data.keys import user_keys
 from raysys.data.tables import Source, Table
+from raysys.data.text_columns import NOT_TEXT_NAME
 from raysys.errors import InputError
 
 
@@ -26,6 +26,15 @@ def choose_profile_columns(table: Table, chosen: Sequence[str] | None) -> list[s
     if not (columns := list(chosen or (name for name in present if not NOT_TEXT_NAME.search(name)))):
         raise InputError(f"{table.origin}: no profile column among {listed(present)}")
     return columns
+
+
+def profile_uses(table: Table, columns: Sequence[str]) -> dict[str, str | None]:
+    """What each header of the table is used for."""
+    used = {PROFILE, TEXT, *map(plain, columns)}
+    return {
+        header: name if name == USER else PROFILE if name and plain(name) in used else None
+        for header, name in table.first().layout.names.items()
+    }
 
 
 def stream_profiles(table: Table, columns: Sequence[str]) -> Iterator[pd.Series]:

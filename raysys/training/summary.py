@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
-from raysys.data.items import ItemTexts
 from raysys.evaluation.report import headline
 from raysys.store.folder import Manifest
 from raysys.store.locations import Location
+from raysys.training.inputs import Inputs
 
 if TYPE_CHECKING:
     from raysys.data.prepare import Log
@@ -17,26 +17,61 @@ SPLITS = {
     "random": "a fifth of the items and of the other rows, held out at random",
     "time": "the newest fifth of the rows, and the items that first appear in it",
 }
+LIKES, DISLIKES = "likes", "dislikes (hidden, not learned)"
+# The counts of the rows that became neither, and how each is worded.
+NEITHER = {
+    "rows of guests": "of guests (no user id)",
+    "rows with unknown items": "with items that the items table lacks",
+    "rows of erased users": "of erased users",
+    "test rows, set aside": "test rows, set aside",
+    "rows of zero weight": "of zero weight",
+    "duplicate pairs": "merged with another row of the same user and item",
+}
 
 
-def data_summary(log: "Log", items: ItemTexts, settings: Settings, holdout: Holdout | None) -> str:
-    counts = {name: count for name, count in log.counts.items() if count and name != "likes without a time"}
-    counts |= {
-        "users": log.users,
-        "items": len(items.ids),
-        "cold items": int((log.likes[0] == 0).sum()),
-        "items without text": sum(not text for text in items.texts),
-    }
-    lines = [f"{count:>12,}  {name}" for name, count in counts.items()]
+def data_summary(log: "Log", inputs: Inputs, settings: Settings, holdout: Holdout | None) -> str:
+    lines = _counts(log, inputs)
+    for table, uses in ({"interactions": log.columns} | inputs.uses).items():
+        lines += _columns(table, uses)
+    if inputs.catalogue.order_lines:
+        lines.append("Each item has the values of its latest order line; columns that vary by order are ignored")
     lines.append(f"Item text: {', '.join(settings.data.text_columns or [])}")
-    if settings.data.profile_columns:
-        lines.append(f"User profiles: {', '.join(settings.data.profile_columns)}")
-    if log.min_rating is not None:
+    if log.min_rating is None:
+        lines.append("There are no ratings")
+    else:
         lines.append(f"A like is a rating of {log.min_rating:g} or more (data.min_rating)")
     vocabulary = settings.vocabulary
     lines.append(f"Vocabulary: width {vocabulary.width}, {vocabulary.precision}, {settings.train.softmax} softmax")
     lines.append(f"Validation: {SPLITS[holdout.kind] if holdout else 'none; a warm start keeps the earlier choices'}")
     return "\n".join(lines)
+
+
+def _counts(log: "Log", inputs: Inputs) -> list[str]:
+    """Likes, dislikes and the rest add up to the rows read."""
+    outline = [
+        (log.counts["rows read"], "rows read, which became"),
+        (log.counts[LIKES], f"  {LIKES}"),
+        (log.counts[DISLIKES], f"  {DISLIKES}"),
+        (sum(log.counts[name] for name in NEITHER), "  neither"),
+    ]
+    details = [
+        *((log.counts[name], f"    {wording}") for name, wording in NEITHER.items()),
+        (log.users, "users"),
+        (len(log.items.ids), "items"),
+        (int((log.likes[0] == 0).sum()), "  cold items"),
+        (sum(not text for text in log.items.texts), "  items without text"),
+        (inputs.catalogue.order_lines, "order lines read as the items table"),
+        (inputs.catalogue.later_rows, "item rows that prevail over an earlier row of their item"),
+    ]
+    return [f"{count:>12,}  {name}" for count, name in outline + [line for line in details if line[0]]]
+
+
+def _columns(table: str, uses: dict[str, str | None]) -> list[str]:
+    by_use: dict[str, list[str]] = {}
+    for header, use in sorted(uses.items(), key=lambda it: it[1] is None):
+        by_use.setdefault(use or "ignored", []).append(header)
+    lines = [f"{use:>12}  {', '.join(headers)}" for use, headers in by_use.items()]
+    return [f"Columns of the {table} table:", *lines] if lines else []
 
 
 def run_summary(manifest: Manifest, out: Location, seconds: float) -> str:

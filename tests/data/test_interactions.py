@@ -2,7 +2,8 @@ import pandas as pd
 import pytest
 
 from raysys.config import Settings
-from raysys.data.interactions import distinct_pairs, interactions_table, lowest_like, parse
+from raysys.data.interactions import distinct_pairs, interactions_table, parse
+from raysys.data.ratings import lowest_like
 from raysys.errors import InputError
 
 

@@ -81,11 +81,11 @@ def test_a_split_by_time_fits_only_the_past(whole):
 
 def test_a_bad_row_deep_in_the_log_is_named(local_ray, tmp_path):
     long = pd.concat([INTERACTIONS] * 3, ignore_index=True)
-    long.loc[6000, "user_id"] = None
-    with pytest.raises(InputError, match=r"^the interactions DataFrame, row 6001: user_id is empty$"):
+    long.loc[6000, "item_id"] = None
+    with pytest.raises(InputError, match=r"^the interactions DataFrame, row 6001: item_id is empty$"):
         prepared(long, tmp_path)
     (tmp_path / "log.csv").write_text(INTERACTIONS.to_csv(index=False) + "ragged\n")
-    with pytest.raises(InputError, match=f"log.csv.*Line: {len(INTERACTIONS) + 2}"):
+    with pytest.raises(InputError, match=f"log.csv: line {len(INTERACTIONS) + 2}"):
         prepared(tmp_path / "log.csv", tmp_path)
 
 
@@ -102,6 +102,26 @@ def test_thinning_bounds_a_popular_items_sample_and_keeps_its_weight(whole, monk
     likes = whole[0].likes[0]
     assert max(len(row["users"]) for row in samples) <= 30 < likes.max()
     assert sum(sum(row["weights"]) for row in samples) == pytest.approx(likes.sum(), rel=0.05)
+
+
+def test_the_problems_of_all_files_are_reported_together(local_ray, tmp_path):
+    rated = INTERACTIONS.assign(rating=lambda rows: (rows.index % 5 + 1).astype(str))
+    rated.loc[[7, 1002], "rating"], rated.loc[1500, "rating"] = "n/a", "99"
+    rated[:1000].to_csv(tmp_path / "a.csv", index=False)
+    rated[1000:].to_csv(tmp_path / "b.csv", index=False)
+    expected = r"a.csv, row 8: rating 'n/a' is not a number \[2 rows, in 2 files\].*b.csv, row 501: rating '99' is off"
+    with pytest.raises(InputError, match=expected):
+        prepared(tmp_path / "*.csv", tmp_path)
+
+
+def test_partition_folders_keep_dislikes_and_test_rows_out_of_the_likes(whole, tmp_path):
+    others = pd.DataFrame({"type": ["dislike", "impression", "view"], "split": ["train", "train", "test"]})
+    others = others.assign(user_id=["a", "b", "c"], item_id=TEXTS.ids[0])
+    rows = pd.concat([INTERACTIONS.assign(type="view", split="train"), others], ignore_index=True)
+    rows.to_parquet(tmp_path / "log", partition_cols=["split", "type"])
+    counts = prepared(tmp_path / "log", tmp_path)[0].counts
+    assert counts["likes"] == whole[0].counts["likes"]
+    assert counts["dislikes (hidden, not learned)"] == counts["test rows, set aside"] == 1
 
 
 def test_ratings_count_in_whichever_file_has_them(local_ray, tmp_path):

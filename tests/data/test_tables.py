@@ -1,16 +1,20 @@
 import gzip
 import json
 import math
+from decimal import Decimal
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raysys.config import ReadSettings
-from raysys.data.interactions import interactions_table
+from raysys.config import ReadSettings, Settings
+from raysys.data.interactions import interactions_table, read_history
 from raysys.data.items import ItemTexts, items_table, read_catalogue
 from raysys.data.output import write_table
+from raysys.data.profiles import users_table
 from raysys.errors import InputError
 
 IDS = ["007", "7", "0", "NA", "null", "12345678901234567890", "7.0", "用户", "#1", " x", "=1+1", "a,b"]
@@ -103,13 +107,18 @@ def test_folders_and_globs(tmp_path):
         ("t.csv", "who,item_id\n1,a\n", "no user_id column among 'who', 'item_id'.*--column"),
         ("t.csv", "user_id,userId,item_id\n1,1,a\n", "'user_id' and 'userId' could each be"),
         ("t.csv", "user_id,item_id\n1,a\n2,\n", "row 2: item_id is empty"),
-        ("t.csv", "user_id,item_id\n1,a\n2,b,c\n3,d\n", "Line: 3"),
+        ("t.csv", "user_id,item_id\n1,a\n2,b,c\n3,d\n", "line 3 '2,b,c' has more fields"),
         ("t.csv", "user_id,item_id\n1,café\n".encode("cp1252"), "--encoding"),
         ("t.csv", ("user_id,item_id\n" + "1,a\n" * 50 + "1,café\n").encode("cp1252"), "--encoding"),
-        ("t.csv", 'user_id,item_id\r\n1,a\n2,"b\n3,"c"\n', "Line: 3"),
+        ("t.csv", 'user_id,item_id\r\n1,a\n2,"b\n3,"c"\n', "line 3 .* quote"),
         ("t.csv", "user_id,item_id\n1,a\n1.23457E+19,b\n", "row 2.*lost digits"),
-        ("t.csv", "user_id,item_id\n1.0,a\n2.0,b\n3.0,c\n", "row 1.*saved as floats"),
-        ("t.jsonl", '{"user_id": null, "item_id": 1}', "row 1: user_id is empty"),
+        ("t.csv", "user_id,item_id\n1,a\n12345678901234568.0,b\n", "row 2.*lost digits"),
+        ("t.csv", "user_id,item_id\n1,a\n2,#N/A\n", "row 2: item_id '#N/A' is a spreadsheet's error"),
+        ("t.jsonl", '{"user_id": 1.2345678901234567e19, "item_id": 1}', "row 1.*lost digits"),
+        ("t.jsonl", '{"user_id": 1, "item_id": ["a", "b"]}', "row 1: item_id is a list"),
+        ("t.orc", "ORC", ".orc files cannot be read"),
+        ("t.xlsx", "user_id,item_id\n1,a\n", "cannot open the workbook"),
+        ("t.jsonl", '{"user_id": 1, "item_id": null}', "row 1: item_id is empty"),
         ("t.parquet", "not a Parquet file", "magic bytes"),
     ],
 )
@@ -146,6 +155,115 @@ def test_text_columns_are_the_same_in_every_format(tmp_path):
 def test_a_later_row_of_an_item_prevails():
     items = pd.DataFrame({"item_id": ["a", "a", "a"], "title": ["tent", "drum", None]})
     assert [item.text for item in read_catalogue([items_table(items, ReadSettings())], None)[0]] == ["drum"]
+
+
+def parquet(tmp_path, **columns):
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    return tmp_path / "t.parquet"
+
+
+def catalogue(*sources, **options):
+    return read_catalogue([items_table(source, ReadSettings(**options)) for source in sources], None)
+
+
+@given(st.lists(st.integers(-(10**27), 10**27), min_size=1), st.integers(0, 10))
+def test_decimal_ids_are_their_digits(tmp_path_factory, ids, scale):
+    stored = pa.array(map(Decimal, ids), pa.decimal128(38, scale))
+    path = parquet(tmp_path_factory.mktemp("ids"), user_id=stored, item_id=stored)
+    assert read(path)["user_id"].tolist() == list(map(str, ids))
+
+
+def test_binary_columns_are_text(tmp_path):
+    name, picture = "Amélie".encode(), b"\x89PNG\0\xff"
+    path = parquet(tmp_path, item_id=[name], title=[name], cast=[[name, b"Nino"]], poster=[picture])
+    (item,), _ = catalogue(path)
+    assert (item.id, item.text) == ("Amélie", "Amélie. Amélie, Nino")
+    path = parquet(tmp_path, item_id=[1], title=["Amélie".encode("cp1252")])
+    with pytest.raises(InputError, match=r"row 1: title .* --encoding"):
+        catalogue(path)
+    assert catalogue(path, encoding="cp1252")[0][0].text == "Amélie"
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("float32", 2**24), ("float64", 2**53)])
+def test_float_ids_are_refused_from_where_two_could_be_one(tmp_path, kind, limit):
+    ids = pd.Series([limit - 1, limit + 1]).astype(kind)
+    assert read(parquet(tmp_path, user_id=ids[:1], item_id=["a"]))["user_id"].tolist() == [str(limit - 1)]
+    with pytest.raises(InputError, match=r"row 2: user_id .* lost digits"):
+        read(parquet(tmp_path, user_id=ids, item_id=["a", "b"]))
+
+
+def test_a_field_that_is_a_list_in_some_rows_gives_its_values(tmp_path):
+    rows = [{"item_id": item, "tags": tags} for item, tags in enumerate([["war", "epic"], "noir", ["spy", 7], None])]
+    for source in (file(tmp_path, "t.jsonl", "\n".join(map(json.dumps, rows))), pd.DataFrame(rows)):
+        assert [item.text for item in catalogue(source)[0]] == ["war, epic", "noir", "spy, 7", None]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "user_id,item_id\n17850.0,a\n,b\n20.0,c\n"),
+        ("t.csv", "user_id;item_id\n17850,0;a\n ;b\n20;c\n"),
+        ("t.jsonl", "\n".join(json.dumps({"user_id": user, "item_id": "a"}) for user in (17850.0, None, 20))),
+    ],
+)
+def test_whole_numbers_saved_as_floats_are_their_digits(tmp_path, name, content):
+    assert read_history(file(tmp_path, name, content), Settings()).user.tolist() == ["17850", "20"]
+
+
+def test_headers_that_differ_in_case_are_one_column():
+    first, second = pd.DataFrame({"item_id": [1], "title": "tent"}), pd.DataFrame({"Item ID": [2], "Title": "drum"})
+    items, columns = catalogue(first, second)
+    assert ([item.text for item in items], columns) == (["tent", "drum"], ["title"])
+    assert catalogue(first.assign(Title="tent"))[0][0].text == "tent"
+
+
+@pytest.mark.parametrize(
+    ("table", "clean", "foot"),
+    [
+        (interactions_table, "user_id,item_id,rating\n1,1,4\n2,1,5\n", "Total,2,9\n"),
+        (interactions_table, "rating,user_id,item_id\n4,1,1\n5,2,1\n", ",Grand total:,\n,,\n"),
+        (items_table, "item_id,title,price\na,tent,4\nb,drum,5\n", "SUM,,9\nAverage,,4.5\n"),
+        (items_table, "item_id,title,price\na,tent,4\nb,drum,5\n", ",Total (2 items),$9\n"),
+        (users_table, "user_id,age\nann,30\nbo,40\n", "Total,70\n"),
+        (users_table, "user_id\nann\nbo\n", "(2 rows)\n"),
+    ],
+)
+def test_a_total_at_the_foot_of_any_table_is_named_and_can_be_skipped(tmp_path, table, clean, foot):
+    path = file(tmp_path, "t.csv", clean + foot)
+    with pytest.raises(InputError, match=r"^\S+t.csv, row 3: the row .* looks like a total.*read.totals=skip"):
+        table(path, ReadSettings()).frame()
+    expected = table(file(tmp_path, "clean.csv", clean), ReadSettings()).frame()
+    pd.testing.assert_frame_equal(table(path, ReadSettings(totals="skip")).frame(), expected)
+
+
+def test_what_is_only_called_total_is_data(tmp_path):
+    for rows in ("item_id,title\n1,Tent\ntotal,Toothpaste\n", "title,item_id\nTent,1\nTotal Recall,2\n"):
+        assert len(catalogue(file(tmp_path, "t.csv", rows))[0]) == 2
+    assert len(read(file(tmp_path, "t.csv", "user_id,item_id\n" + "sum,1\n" * 6))) == 6
+    assert len(read(file(tmp_path, "t.csv", "user_id,item_id\nsum,1\n"), totals="keep")) == 1
+
+
+def test_a_note_above_the_header_is_not_the_header(tmp_path):
+    path = file(tmp_path, "t.csv", "User,Ann\n\nuser_id,age,city\n1,30,Oslo\n")
+    assert users_table(path, ReadSettings()).frame().to_numpy().tolist() == [["1", "30", "Oslo"]]
+
+
+def test_all_problems_of_a_file_are_reported_at_once_with_counts(tmp_path):
+    fine = "1,a,4,view\n" * 300_000
+    rows = f"user_id,item_id,rating,type\n1,,4,view\n1,a,good,poke\n{fine}1,a,bad,view\n1,a,99,nudge\n1,a\n1,a\n"
+    with pytest.raises(InputError) as caught:
+        read_history(file(tmp_path, "t.csv", rows), Settings())
+    message = str(caught.value)
+    assert message.startswith("5 problems: (1) ") and "\n" not in message
+    for expected in (
+        "t.csv, row 1: item_id is empty",
+        "t.csv, row 2: rating 'good' is not a number [2 rows, also 'bad']",
+        "t.csv, row 2: unknown type 'poke'",
+        "[2 rows, also 'nudge']",
+        "t.csv, row 300004: rating '99' is off the scale",
+        "t.csv: line 300006 '1,a' has fewer fields than the header [2 rows]",
+    ):
+        assert expected in message
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

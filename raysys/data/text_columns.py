@@ -1,0 +1,35 @@
+"""Which columns of an items table hold its text."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from raysys.data.columns import plain
+
+NOT_TEXT_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|ids|url|uri|link|sku|uuid|asin|split|attributes|expires_at|removed))$|[a-z](Id|ID|Url|URL)$"
+)
+NOT_TEXT_VALUE = re.compile(r"(?i)\s*(\w+://\S+|www\.\S+|true|false|[0-9a-f-]{16,}|\S+\.(jpe?g|png|gif|webp))\s*")
+WORD = re.compile(r"[^\W\d_]{2}")
+
+
+def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Their rows, with `title` and `Title` as one column under its first spelling."""
+    spelling: dict[str, str] = {}
+    renamed = [frame.rename(columns=lambda name: spelling.setdefault(plain(name), name)) for frame in frames]
+    return pd.concat(renamed, ignore_index=True)
+
+
+def choose_text_columns(frame: pd.DataFrame) -> list[str]:
+    """The columns that mostly hold words, but for copies. Values decide, so every format gives the same choice."""
+    chosen: list[str] = []
+    for name in (name for name in frame if not NOT_TEXT_NAME.search(name) and _holds_words(frame[name])):
+        if not any(frame[name].equals(frame[earlier]) for earlier in chosen):
+            chosen.append(name)
+    return chosen
+
+
+def _holds_words(values: pd.Series) -> bool:
+    sample = [value for value in values.dropna().head(1000) if value.strip()]
+    return 2 * sum(bool(WORD.search(it)) and not NOT_TEXT_VALUE.fullmatch(it) for it in sample) > len(sample)

@@ -1,0 +1,90 @@
+"""Reading and checking the tables of a training run, before anything slow starts."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from raysys.backbone.imported import Imported, open_imported
+from raysys.config import Settings
+from raysys.data.actions import type_weights
+from raysys.data.exports import Export, erased_users
+from raysys.data.interactions import interactions_table, parse, surveyed
+from raysys.data.items import Catalogue, items_table, load_catalogue
+from raysys.data.problems import Problems, Together
+from raysys.data.profiles import choose_profile_columns, profile_uses, stream_profiles, users_table
+from raysys.data.survey import Survey
+from raysys.data.tables import Source, Table
+
+QUICK_BYTES = 256 << 20  # of a log that one process reads in less than a minute
+
+
+class Inputs(NamedTuple):
+    logs: list[Table]
+    catalogue: Catalogue
+    erased_users: set[str]
+    imported: Imported | None
+    profiles: Table | None
+    profiles_digest: int
+    uses: dict[str, dict[str, str | None]]  # of each header of each table but the log, whose files workers read
+
+
+def read_inputs(
+    interactions: Source,
+    items: Source,
+    users: Source | None,
+    export: Export | None,
+    embeddings: tuple[Source | None, Source | None],
+    settings: Settings,
+) -> tuple[Inputs, Settings]:
+    """The inputs, and the settings with the columns that were chosen. All tables' problems are raised together."""
+    together, logs, exports = Together(), [], [export] if export else []
+    with together.step():
+        log = interactions_table(interactions, settings.read).pinned()
+        behind = Export.behind(log)
+        logs, exports = [log, *(it.events for it in exports if it not in behind)], exports + behind
+        settings = _with_exported_types(settings, exports)
+    with together.step():
+        tables = [items_table(items, settings.read), *([export.items] if export else [])]
+        catalogue = load_catalogue(tables, settings.data.text_columns)
+        uses = {"items": catalogue.uses}
+    profiles, profile_columns, digest = None, None, 0
+    with together.step():
+        if users is not None:
+            profiles = users_table(users, settings.read).pinned()
+            profile_columns = choose_profile_columns(profiles, settings.data.profile_columns)
+            digest = sum(int(pd.util.hash_pandas_object(it).sum()) for it in stream_profiles(profiles, profile_columns))
+    with together.step():
+        if imported := open_imported(*embeddings, settings.read):
+            imported.check()
+    if logs:
+        with together.step():
+            _check_log(logs[0], settings, failing=bool(together.messages))
+    together.report()
+
+    if profiles:
+        uses["users"] = profile_uses(profiles, profile_columns or [])
+    for table in (imported.users, imported.items) if imported else ():
+        uses[table.name] = table.first().layout.names
+    chosen = {"data.text_columns": catalogue.text_columns, "data.profile_columns": profile_columns}
+    return Inputs(logs, catalogue, erased_users(exports), imported, profiles, digest, uses), settings.with_values(
+        chosen
+    )
+
+
+def _check_log(log: Table, settings: Settings, failing: bool) -> None:
+    """Its opening rows. A run that fails here starts no worker to read the rest, so a small log is read whole."""
+    problems = Problems()
+    rows = sum(len(parse(opening, settings)) for opening in log.openings(problems))
+    if (failing or problems or not rows) and log.size() <= QUICK_BYTES:
+        survey = Survey()
+        for _ in surveyed(log, settings, survey):
+            pass
+        survey.conclude(log.origin, settings, uses_tests=False)
+    problems.report(counted=False)
+
+
+def _with_exported_types(settings: Settings, exports: list[Export]) -> Settings:
+    """A type that the service took has the weight that it had there, unless the settings know it."""
+    known = type_weights(settings.data.types)
+    exported = {name: weight for export in exports for name, weight in export.type_weights().items()}
+    return settings.with_values({"data.types": {name: it for name, it in exported.items() if name not in known}})
