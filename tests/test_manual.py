@@ -79,6 +79,9 @@ def write_public_layouts():
     save(
         "serendipity-sac2018/movies.csv", movies("1995-11-19", "", "", "0114709", 862, "Drama", quote="\\"), ",", header
     )
+    lines = [(u, i, '"' + titles[i - 1].replace('"', '""') + '"', t) for u, i, _, t in rows]
+    lines += [("", *movie, 1) for movie in movies(quote='"') if movie[0] - 1 not in item]  # that only guests bought
+    save("orders.csv", lines, ",", "Buyer,Code,Name,Date")
     save("citeulike-a/users.dat", [(len(own), *own) for _, own in pd.Series(item).groupby(user)], " ")
     header = '"doc.id","title","citeulike.id","raw.title","raw.abstract"'
     save("citeulike-a/raw-data.csv", [(n, "a", 42, it, "Words") for n, it in movies(quote='"')], ",", header, "latin-1")
@@ -89,7 +92,8 @@ def test_each_public_data_set_is_read_whole(here, monkeypatch):
     titles, liked = write_public_layouts()
 
     def stop(log, items, settings):
-        assert (log.users, log.counts["rows read"], log.counts["rows with unknown items"]) == (120, len(LOG), 0)
+        rows = log.counts["rows read"] - log.counts["rows of guests"]
+        assert (log.users, rows, log.counts["rows with unknown items"]) == (120, len(LOG), 0)
         assert {items.ids[row] for row in np.flatnonzero(log.likes[0])} <= liked
         assert [
             text.partition(". ")[0] for _, text in sorted(zip(map(int, items.ids), items.texts, strict=True))
@@ -98,7 +102,7 @@ def test_each_public_data_set_is_read_whole(here, monkeypatch):
 
     monkeypatch.setattr("raysys.data.prepare.plan_holdout", stop)
     shown = commands("docs/data.md", "raysys")
-    assert len(shown) == 5
+    assert len(shown) == 6
     for words in shown:
         with pytest.raises(InterruptedError):
             run(words)

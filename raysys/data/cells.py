@@ -6,13 +6,14 @@ import pyarrow as pa
 
 from raysys.data.batch import Batch
 
+NULLS = ["NULL", "null", "\\N", "NaN", "nan"]  # as databases and data frames write an empty number or time
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 
 
 def filled(column: pd.Series) -> pd.Series:
     """The cells that are not empty."""
     cells = column.str.strip()
-    return cells[cells.notna() & (cells != "")]
+    return cells[cells.notna() & ~cells.isin(["", *NULLS])]
 
 
 def floats(cells: pd.Series) -> pd.Series:

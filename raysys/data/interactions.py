@@ -9,7 +9,7 @@ import pandas as pd
 from raysys.config import ReadSettings, Settings, TableName
 from raysys.data.actions import Action, action_of, type_weights
 from raysys.data.batch import Batch
-from raysys.data.cells import numbers
+from raysys.data.cells import filled, numbers
 from raysys.data.columns import ACTION, AMOUNT, ITEM, QUANTITY, RATING, SPLIT, TIME, TYPE, USER, WEIGHT, plain
 from raysys.data.history import History
 from raysys.data.keys import user_keys
@@ -80,7 +80,8 @@ def _actions(batch: Batch, settings: Settings) -> dict[str, np.ndarray]:
     action = np.select([~np.isnan(quantity), ~np.isnan(given)], [Action.PURCHASE, Action.LIKE], Action.VIEW)
     weight = np.where(action == Action.PURCHASE, known["purchase"], 1.0)
     if TYPE in batch.frame:
-        names, typed = batch.frame[TYPE].dropna(), batch.frame[TYPE].notna().to_numpy()
+        names = filled(batch.frame[TYPE])
+        typed = batch.frame.index.get_indexer(names.index)
         cause = (
             "unknown type {}; give its weight with --set data.types.NAME=1 (0 ignores it, -1 is a dislike), "
             f"or ignore the column with --column {TYPE}="

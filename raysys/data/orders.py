@@ -31,16 +31,17 @@ def user_column(batch: Batch, options: ReadSettings) -> str | None:
 def as_items(batches: list[Batch], text_columns: Sequence[str], options: ReadSettings) -> Iterator[Batch]:
     """Batches with a user column: as they are, or if they are order lines, the latest that they say of each item."""
     lines = joined([batch.frame for batch in batches])
+    texts = [name for name in lines if name != ITEM and lines[name].dtype != float]
+    lines = lines.assign(**{name: lines[name].mask(lines[name].str.strip() == "") for name in texts})
     user = _column_of(list(lines), USER, options)
     named = lines[[ITEM, user]].dropna()
     if len(named.drop_duplicates()) <= USERS_AN_ITEM * named[ITEM].nunique():
         yield from batches
         return
     when = np.concatenate([times(it, options, _column_of(list(it.frame), TIME, options) or TIME) for it in batches])
-    order = np.nan_to_num(when, nan=-np.inf).argsort(kind="stable")
+    # Guests' lines count only where no customer's says anything, since notes on stock (`damaged`) are among them.
+    order = np.lexsort((np.nan_to_num(when, nan=-np.inf), lines[user].notna()))
     lines = lines.iloc[order].reset_index(drop=True)
-    texts = [name for name in lines if name != ITEM and lines[name].dtype != float]
-    lines = lines.assign(**{name: lines[name].mask(lines[name].str.strip() == "") for name in texts})
     kept = _columns_of_items(lines, user, text_columns, options)
     latest = lines[kept].groupby(ITEM, sort=False).last().reset_index()
     kept_names = set(map(plain, kept))

@@ -66,32 +66,34 @@ def lowest_like(highest: float | None, chosen: float | None) -> float | None:
     """The rating from which a row is a like, given the highest one on the scale."""
     if chosen is not None or highest is None or np.isnan(highest):
         return chosen
-    like = next((like for top, like in SCALES.items() if highest <= top), np.inf)
-    if like > highest:
+    if (top := _top_of(highest)) is None:
         raise InputError(
             f"ratings go up to {highest:g}, which is no known scale; pass --set data.min_rating=N with the lowest like"
         )
-    return like
+    return SCALES[top]
+
+
+def _top_of(highest: float) -> int | None:
+    """That of the known scale on which this rating is a like."""
+    return next((top for top, like in SCALES.items() if like <= highest <= top), None)
 
 
 def scale_of(ratings: Ratings, settings: Settings, problems: Problems) -> Scale:
     """The scale of the settings, or else that of the ratings without their strays."""
+    has_lows = bool(ratings.between(-np.inf, 0))
     if settings.data.min_rating is not None or not ratings.steps:
-        return Scale(settings.data.min_rating, settings.data.max_rating)
+        return Scale(settings.data.min_rating, settings.data.max_rating, has_lows)
     top = settings.data.max_rating or next((top for top in SCALES if _has_strays(ratings, top)), np.inf)
     highest = max(ratings.between(-np.inf, top) or ratings.steps.values(), key=lambda step: step.highest)
     with problems.noting(f"{highest.origin}, row {highest.row}"):
         like = lowest_like(settings.data.max_rating or highest.highest, None)
-        usual_top = next(top for top in SCALES if SCALES[top] == like)
-        return Scale(like, settings.data.max_rating or usual_top, bool(ratings.between(-np.inf, 0)))
+        return Scale(like, settings.data.max_rating or _top_of(highest.highest), has_lows)
     return Scale()
 
 
 def check_ratings(ratings: Ratings, scale: Scale, settings: Settings, problems: Problems) -> None:
     """Note the ratings that are above the scale, and those at its foot that may stand for no rating."""
-    if scale.top is None:
-        return
-    if strays := [step for step in ratings.steps.values() if step.highest > scale.top]:
+    if scale.top and (strays := [step for step in ratings.steps.values() if step.highest > scale.top]):
         larger = "data.min_rating=N with the lowest like" if settings.data.max_rating is None else "data.max_rating=N"
         cause = (
             f"{RATING} {{}} is off the scale, which goes up to {scale.top:g}; correct it, or pass "
@@ -99,7 +101,8 @@ def check_ratings(ratings: Ratings, scale: Scale, settings: Settings, problems: 
             f"if the scale is larger, pass --set {larger}"
         )
         _note(strays, cause, problems)
-    if settings.read.unrated is None and (doubtful := _perhaps_unrated(ratings, scale.top)):
+    top = scale.top or _top_of(max((step.highest for step in ratings.steps.values()), default=0))
+    if top and settings.read.unrated is None and (doubtful := _perhaps_unrated(ratings, top)):
         cause = (
             f"{RATING} {{}} could mean not rated; if so pass --set 'read.unrated={_values(doubtful)}', "
             "or if it is a low rating, --set 'read.unrated=[]'"
@@ -126,10 +129,10 @@ def _has_strays(ratings: Ratings, top: int) -> bool:
 
 def _perhaps_unrated(ratings: Ratings, top: float) -> list[Step]:
     """Scales of 0 to 1, of -1 to 1, and those that go on below zero leave no doubt. Nor does a thin tail of 0 to 10."""
-    if top <= 1:
-        return ratings.between(-np.inf, -2)
     if -1 in ratings.steps and -2 in ratings.steps:
         return []
+    if top <= 1:
+        return ratings.between(-np.inf, -2)
     zeros, lowest = ratings.between(-1, 0), ratings.between(0, top / 10)
     is_tail = top >= 10 and _rows(zeros) <= min(_rows(lowest), FEW_ZEROS * _rows(ratings.between(-np.inf)))
     return ratings.between(-np.inf, -1) + ([] if is_tail else zeros)

@@ -40,7 +40,7 @@ def files_of(place: str | Location) -> list[File]:
         return _delta_files(path)
     if path.is_dir():
         root, names = path, _tables_among(list(_names_below(path)), place)
-    elif path.exists():
+    elif path.is_file():
         return [_file(path.parent, path.name)._replace(is_part=False)]
     else:
         root = next((folder for folder in path.parents if folder.is_dir()), path.parent)
@@ -78,6 +78,8 @@ def _matches(root: Location, pattern: str, place: str | Location) -> list[str]:
     for name in (name.rstrip("/") for name in found):
         if (root / name).is_dir():
             unchosen += [f"{name}/{inner}" for inner in _names_below(root / name)]
+        elif isinstance(root, Path) and not (root / name).is_file():
+            raise InputError(f"{root / name}: a pipe or a broken link is no table file")
         elif not PurePosixPath(pattern).name.strip("*"):
             unchosen.append(name)
         elif HIDDEN.search(pattern) or not HIDDEN.search(name):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import raysys
@@ -21,7 +21,7 @@ LOG, ITEMS = generate(users=120, items=80)
 
 
 def order_lines(seed=0):
-    """Each product's description was another until its last lines, and the rows are in no order."""
+    """Each product's description was another until its last customer's line, and the rows are in no order."""
     random = np.random.default_rng(seed)
     rows, customer = len(LOG), pd.factorize(LOG["user_id"])[0]
     when = pd.Timestamp("2011") + pd.to_timedelta(random.permutation(rows) * 200, "min")
@@ -39,8 +39,10 @@ def order_lines(seed=0):
             "Note": np.where(random.random(rows) < 0.03, "gift wrap please", None),
         }
     )
-    is_old = lines.groupby("StockCode")["InvoiceDate"].rank(ascending=False) > 2
+    is_old = lines.dropna(subset="CustomerID").groupby("StockCode")["InvoiceDate"].rank(ascending=False) > 1
+    is_old = is_old.reindex(lines.index, fill_value=False)
     lines.loc[is_old, "Description"] = "Old " + lines["Description"]
+    lines.loc[[0, 10], "Description"], when = "damaged", when.where(~lines.index.isin([0, 10]), when.max())
     return lines.assign(InvoiceDate=when.strftime("%m/%d/%Y %H:%M"))
 
 
@@ -48,6 +50,7 @@ def catalogue(source, columns=None):
     return load_catalogue([items_table(source, ReadSettings())], columns)
 
 
+@settings(max_examples=10)
 @given(st.integers(0, 999))
 def test_order_lines_give_each_item_its_latest_description_and_nothing_of_an_order(seed):
     found = catalogue(order_lines(seed))

@@ -83,6 +83,14 @@ def test_honest_scales_need_no_setting(ratings, like):
     assert liked(log(rating=ratings)) == from_on(ratings, like)
 
 
+def test_any_other_scale_needs_only_its_lowest_like():
+    assert liked(log(rating=[0, 1, 2, 3]), {"data.min_rating": 2}) == [2, 3]
+
+
+def test_a_databases_null_is_an_empty_cell():
+    assert liked(log(rating=["2", "NULL", "5"], type=["", "\\N", "view"], timestamp="NaN")) == [1, 2]
+
+
 @given(st.sampled_from([(5, 4), (10, 7), (100, 70)]), st.integers(40, 400), st.integers(0, 999))
 def test_a_stray_never_changes_the_likes_in_silence(scale, rows, seed):
     top, like = scale
@@ -112,6 +120,8 @@ def test_a_mark_that_may_mean_not_rated_asks(reader, ratings, like, marks):
     table, mark = log(rating=ratings + marks), marks[0]
     with pytest.raises(InputError, match=rf"row {len(ratings) + 1}: rating '{mark}' .*read.unrated=\[{mark}\]"):
         liked(table, reader=reader)
+    with pytest.raises(InputError, match="could mean not rated"):
+        liked(table, {"data.min_rating": like + 1}, reader)
     assert liked(table, {"read.unrated": []}, reader) == from_on(ratings, like)
     assert liked(table, {"read.unrated": [mark]}, reader) == from_on(ratings + [like] * len(marks), like)
 

@@ -202,6 +202,7 @@ def test_a_field_that_is_a_list_in_some_rows_gives_its_values(tmp_path):
     ("name", "content"),
     [
         ("t.csv", "user_id,item_id\n17850.0,a\n,b\n20.0,c\n"),
+        ("t.csv", "user_id,item_id\n17850,a\nNULL,b\n20,c\n"),
         ("t.csv", "user_id;item_id\n17850,0;a\n ;b\n20;c\n"),
         ("t.jsonl", "\n".join(json.dumps({"user_id": user, "item_id": "a"}) for user in (17850.0, None, 20))),
     ],
