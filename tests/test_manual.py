@@ -91,7 +91,8 @@ def write_public_layouts():
 def test_each_public_data_set_is_read_whole(here, monkeypatch):
     titles, liked = write_public_layouts()
 
-    def stop(log, items, settings):
+    def stop(log, settings):
+        items = log.items
         rows = log.counts["rows read"] - log.counts["rows of guests"]
         assert (log.users, rows, log.counts["rows with unknown items"]) == (120, len(LOG), 0)
         assert {items.ids[row] for row in np.flatnonzero(log.likes[0])} <= liked

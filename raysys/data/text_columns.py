@@ -22,12 +22,15 @@ def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def choose_text_columns(frame: pd.DataFrame) -> list[str]:
-    """The columns that mostly hold words, but for copies. Values decide, so every format gives the same choice."""
-    chosen: list[str] = []
-    for name in (name for name in frame if not NOT_TEXT_NAME.search(name) and _holds_words(frame[name])):
-        if not any(frame[name].equals(frame[earlier]) for earlier in chosen):
-            chosen.append(name)
-    return chosen
+    """The columns that mostly hold words. Values decide, not types, so every format gives the same choice."""
+    worded = [name for name in frame if not NOT_TEXT_NAME.search(name) and _holds_words(frame[name])]
+    return [name for name in worded if not any(_repeats(frame, name, other) for other in worded)]
+
+
+def _repeats(frame: pd.DataFrame, name: str, other: str) -> bool:
+    """Whether a file has the other column twice. The reader gives the second its number, as in `Title (3)`."""
+    numbered = re.fullmatch(r"(.*) \(\d+\)", name)
+    return numbered is not None and plain(numbered[1]) == plain(other) and frame[name].equals(frame[other])
 
 
 def _holds_words(values: pd.Series) -> bool:
