@@ -28,8 +28,8 @@ def choose_text_columns(frame: pd.DataFrame) -> list[str]:
 
 
 def _repeats(frame: pd.DataFrame, name: str, other: str) -> bool:
-    """Whether a file has the other column twice. The reader gives the second its number, as in `Title (3)`."""
-    numbered = re.fullmatch(r"(.*) \(\d+\)", name)
+    """Whether a file has the other column twice. The second is then numbered: `Title (3)`, or by DuckDB `Title_1`."""
+    numbered = re.fullmatch(r"(.*)( \(\d+\)|_\d+)", name)
     return numbered is not None and plain(numbered[1]) == plain(other) and frame[name].equals(frame[other])
 
 

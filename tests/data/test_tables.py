@@ -211,11 +211,12 @@ def test_whole_numbers_saved_as_floats_are_their_digits(tmp_path, name, content)
     assert read_history(file(tmp_path, name, content), Settings()).user.tolist() == ["17850", "20"]
 
 
-def test_headers_that_differ_in_case_are_one_column():
+def test_headers_that_differ_in_case_are_one_column(tmp_path):
     first, second = pd.DataFrame({"item_id": [1], "title": "tent"}), pd.DataFrame({"Item ID": [2], "Title": "drum"})
     items, columns = catalogue(first, second)
     assert ([item.text for item in items], columns) == (["tent", "drum"], ["title"])
-    assert catalogue(first.assign(Title="tent"))[0][0].text == "tent"
+    for twice in (first.assign(Title="tent"), file(tmp_path, "t.csv", "item_id,title,Title\n1,tent,tent\n")):
+        assert catalogue(twice)[0][0].text == "tent"
 
 
 @pytest.mark.parametrize(
