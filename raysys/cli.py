@@ -13,7 +13,7 @@ import typer
 
 from raysys import api
 from raysys.config import IMPRESSION_DAYS, ROLLBACK_HOURS, ReadSettings, Settings, parse_values, split_assignments
-from raysys.errors import RaysysError, check_k
+from raysys.errors import InputError, RaysysError, check_k
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +36,7 @@ Headers = Annotated[
     list[str] | None, typer.Option("--header", help="TABLE=NAME,NAME... for a file with no header row. Repeatable.")
 ]
 Encoding = Annotated[str | None, typer.Option(help="Encoding of text files, if not UTF-8.")]
+ReadValues = Annotated[list[str] | None, typer.Option("--set", help="read.KEY=VALUE, for the tables. Repeatable.")]
 DATABASE_HELP = "A postgresql:// or sqlite:/// URL, or an SQLite file."
 
 
@@ -45,8 +46,13 @@ def _read_values(columns: list[str] | None, headers: list[str] | None, encoding:
     return values | ({"read.encoding": encoding} if encoding else {})
 
 
-def _read(columns: list[str] | None, headers: list[str] | None, encoding: str | None) -> ReadSettings:
-    return Settings().with_values(_read_values(columns, headers, encoding)).read
+def _read(
+    columns: list[str] | None, headers: list[str] | None, encoding: str | None, values: list[str] | None
+) -> ReadSettings:
+    given = parse_values(values or [])
+    if others := [key for key in given if not key.startswith("read.")]:
+        raise InputError(f"--set {others[0]}: only read.* settings apply here; the others are set in training")
+    return Settings().with_values(_read_values(columns, headers, encoding) | given).read
 
 
 def _listed(names: str) -> list[str]:
@@ -116,10 +122,11 @@ def audience(
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
+    values: ReadValues = None,
 ) -> None:
     """Write each item's likeliest users, with p(user | item)."""
     check_k(k)
-    with api.distribute(model, workers, _read(columns, headers, encoding)) as loaded:
+    with api.distribute(model, workers, _read(columns, headers, encoding, values)) as loaded:
         _write(loaded.stream_audience(items, k, exclude or ()), out)
 
 
@@ -132,9 +139,10 @@ def embed(
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
+    values: ReadValues = None,
 ) -> None:
     """Write new items' embeddings in the backbone's space."""
-    with api.distribute(model, workers, _read(columns, headers, encoding)) as loaded:
+    with api.distribute(model, workers, _read(columns, headers, encoding, values)) as loaded:
         _write(loaded.stream_embed(items), out)
 
 
@@ -155,10 +163,11 @@ def recommend(
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
+    values: ReadValues = None,
 ) -> None:
     """Write each user's best items, warm and cold together."""
     check_k(k)
-    with api.distribute(model, workers, _read(columns, headers, encoding)) as loaded:
+    with api.distribute(model, workers, _read(columns, headers, encoding, values)) as loaded:
         lists = loaded.stream_recommend(
             users, k, history=history, items=items, among=among, where=", ".join(where or []), spread=spread
         )
@@ -181,9 +190,10 @@ def evaluate(
     columns: Columns = None,
     headers: Headers = None,
     encoding: Encoding = None,
+    values: ReadValues = None,
 ) -> None:
     """Score a model or any system's lists beside baselines, and say why they fail."""
-    read = _read(columns, headers, encoding)
+    read = _read(columns, headers, encoding, values)
     results = api.evaluate(
         model,
         interactions,

@@ -87,6 +87,8 @@ def test_bad_training_input_is_one_line_and_starts_nothing(run, tables, tmp_path
         (["--k", "0"], "k must be at least 1"),
         (["--model", "."], "not a model folder"),
         (["--out", "a.xlsx"], ".parquet"),
+        (["--set", "read.separator=;"], "no item_id column"),
+        (["--set", "train.epochs=1"], "only read.* settings"),
     ],
 )
 def test_bad_batch_input_is_one_line(run, model, tables, arguments, message):

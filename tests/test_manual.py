@@ -170,24 +170,24 @@ def test_a_shops_day(here, shop, model):
         if words != ["evaluate", "--model", "model", "--out", "report"]:
             run(words)
 
-    serve, export = commands("docs/serving.md", "raysys")
+    serve, export, train = commands("docs/serving.md", "raysys")
     app_options = dict(zip(serve[1:-1:2], serve[2::2], strict=True))
     assert app_options.keys() == {"--model", "--shards", "--replicas"} and serve[-1] == "--impressions"
     with raysys.serve("model", port=0, impressions=True) as url:
 
         def curl(words):
-            words = [word.replace("localhost:8000", url).replace('"today"', f'"{here}/today"') for word in words]
+            words = [word.replace("localhost:8000", url).replace(': "model"', f': "{here}/model"') for word in words]
             subprocess.run(["curl", "--silent", "--fail-with-body", "--noproxy", "*", *words], check=True)
 
-        *writes, swap, rollback = commands("docs/api.md", "curl") + commands("docs/serving.md", "curl")
+        *writes, swap, rollback, drop = commands("docs/api.md", "curl") + commands("docs/serving.md", "curl")
         for words in writes:
             curl(words)
         run(export)
-        run(commands("docs/training.md", "raysys")[1])
-        curl(swap)
-        curl(rollback)
-    exec(*blocks("docs/api.md", "python"), {"model": raysys.load("today")})
-    assert "ana" in raysys.load("today").audience(["tent"], k=1000)["user_id"].tolist()
+        run(train)
+        for words in (swap, rollback, drop):
+            curl(words)
+    exec(*blocks("docs/api.md", "python"), {"model": raysys.load("model")})
+    assert "ana" in raysys.load("model").audience(["tent"], k=1000)["user_id"].tolist()
 
 
 def test_a_wheel_has_every_file_of_the_package(tmp_path):

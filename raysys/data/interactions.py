@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -151,10 +152,16 @@ def read_history(source: Source, settings: Settings) -> History:
     return history_of(rows, min_rating)
 
 
-def held_out_likes(source: Source, name: TableName, settings: Settings) -> tuple[pd.DataFrame, bool]:
+class HeldOut(NamedTuple):
+    pairs: pd.DataFrame
+    has_split: bool  # whether the table marks its test rows
+    is_sample: bool
+
+
+def held_out_likes(source: Source, name: TableName, settings: Settings) -> HeldOut:
     """The distinct liked pairs among the test rows, or among all rows of a table with no split.
 
-    Of a table with more than JUDGED_USERS users, only a fair sample of that many is kept; the flag says so.
+    Of a table with more than JUDGED_USERS users, only a fair sample of that many is kept.
     """
     table, survey = interactions_table(source, settings.read, name), Survey()
     rows, has_split, limit = pd.DataFrame(), False, np.iinfo(np.uint64).max
@@ -167,7 +174,7 @@ def held_out_likes(source: Source, name: TableName, settings: Settings) -> tuple
             limit = keys[JUDGED_USERS - 1]
             rows = rows[rows["key"] <= limit]
     pairs = distinct_pairs(rows, survey.conclude(table.origin, settings, uses_tests=True).like)
-    return pairs.loc[pairs[WEIGHT] > 0, [USER, ITEM]], limit < np.iinfo(np.uint64).max
+    return HeldOut(pairs.loc[pairs[WEIGHT] > 0, [USER, ITEM]], bool(has_split), limit < np.iinfo(np.uint64).max)
 
 
 def _look_up(batch: Batch, names: pd.Series, known: Mapping[str, float], cause: str | None = None) -> pd.Series:

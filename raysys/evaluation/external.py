@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from raysys.config import ReadSettings, Settings
+from raysys.data.batch import Batch
 from raysys.data.cells import numbers
 from raysys.data.columns import ITEM, RANK, SCORE, SPLIT, USER, WEIGHT
 from raysys.data.interactions import SAMPLED, Split, held_out_likes, read_interactions
@@ -27,7 +28,7 @@ def evaluate_lists(
     """`interactions`, which the system was trained on, give the baselines their likes."""
     settings = Settings(read=options)
     ids, texts = ItemTexts.of(read_catalogue([items_table(items, options)], None, text_required=False)[0])
-    likes, sampled = held_out_likes(truth, "truth", settings)
+    likes, _, sampled = held_out_likes(truth, "truth", settings)
     if likes.empty:
         raise InputError("the truth table has no held-out likes")
     users, catalogue = pd.Index(likes[USER].unique()), pd.Index(ids)
@@ -76,19 +77,19 @@ def _matrix(rows: pd.DataFrame, users: pd.Index, items: pd.Index) -> sparse.csr_
 
 def _read_lists(table: Table, users: pd.Index, items: pd.Index) -> Lists:
     """Ordered by `rank`, or by `score` if there is no rank."""
-    frames = []
-    for batch in table.batches():
+
+    def judged(batch: Batch) -> pd.DataFrame:
         if RANK not in batch.frame and SCORE not in batch.frame:
             raise InputError(f"{batch.origin}: recommendations need a rank or a score column")
         frame = batch.frame.assign(**{name: numbers(batch, name) for name in (RANK, SCORE) if name in batch.frame})
-        batch.refuse(frame.isna().any(axis=1), "a rank or score is empty")
+        batch.refuse(frame.drop(columns=[USER, ITEM]).isna().any(axis=1), "a rank or score is empty")
         batch.refuse(~frame[ITEM].isin(items), "item {} is not in the items table", frame[ITEM])
         if RANK in frame:
-            batch.refuse(
-                (frame[RANK] < 1) | (frame[RANK] % 1 != 0), "rank {} is not a whole number from 1", batch.frame[RANK]
-            )
-        frames.append(frame[frame[USER].isin(users)])
-    rows = pd.concat(frames, ignore_index=True)
+            is_no_rank = (frame[RANK] < 1) | (frame[RANK] % 1 > 0)
+            batch.refuse(is_no_rank, "rank {} is not a whole number from 1", batch.frame[RANK])
+        return frame[frame[USER].isin(users)]
+
+    rows = pd.concat(table.checked(judged), ignore_index=True)
     if rows.empty:
         raise InputError(f"{table.origin}: none of its users is in the truth table")
     if RANK not in rows:

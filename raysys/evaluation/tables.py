@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from raysys.config import Settings, TableName
-from raysys.data.columns import SPLIT, USER
-from raysys.data.interactions import SAMPLED, Split, held_out_likes, interactions_table, parse
+from raysys.data.columns import USER
+from raysys.data.interactions import SAMPLED, held_out_likes
 from raysys.data.tables import Source
 from raysys.errors import InputError, check_k
 from raysys.evaluation.held_out import Likes
@@ -49,8 +49,5 @@ def evaluate_tables(
 
 def _likes(source: Source, name: TableName, settings: Settings) -> tuple[Likes, bool]:
     """The flag says whether the table's users were sampled."""
-    pairs, sampled = held_out_likes(source, name, settings)
-    table = interactions_table(source, settings.read, name)
-    has_column = any(SPLIT in opening.frame for opening in table.openings())
-    has_split = has_column and any((parse(batch, settings)[SPLIT] != Split.TRAIN).any() for batch in table.batches())
+    pairs, has_split, sampled = held_out_likes(source, name, settings)
     return Likes(pairs, has_split), sampled

@@ -26,7 +26,7 @@ class Recommender:
     ) -> None:
         """Only `update` and `admitted` need the `trained` items."""
         self.ranker, self.catalogue, self._load_newcomers, self.trained = ranker, ranker.catalogue, newcomers, trained
-        self.stock = trained and Stock(trained.all())
+        self.stock = Stock(trained.all()) if trained else None
 
     @cached_property
     def newcomers(self) -> NewcomerRanker:

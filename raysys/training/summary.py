@@ -84,6 +84,9 @@ def run_summary(manifest: Manifest, out: Location, seconds: float) -> str:
         recall = min(index["recall"] for index in outcome.indexes)
         error = max(index["normaliser_error"] for index in outcome.indexes)
         lines.append(f"Approximate index: recall@20 {recall:.3f}; probabilities are off by {error:.1%} on average")
+    if outcome.int8:
+        figures = ", ".join(f"{section} {agreement:.3f}" for section, agreement in outcome.int8.items())
+        lines.append(f"Agreement of int8 with float32 on the catalogue: {figures}")
     if outcome.pools:
         pools = ", ".join(f"{pool or 'none'}: {ndcg:.4f}" for pool, ndcg in outcome.pools.items())
         lines.append(f"Validation NDCG@10 by the reranker's pool: {pools}")

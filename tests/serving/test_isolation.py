@@ -220,7 +220,7 @@ def test_the_copy_of_the_previous_model_is_visible_and_goes_on_request_or_in_tim
     assert copies() == {"other"}
     client.ask("model", model=str(twin(model, models / "third")))
     with closing(sqlite3.connect(disk / "raysys.db")) as database, database:
-        database.execute("UPDATE raysys_state SET swapped_at = swapped_at - 73 * 3600")
+        database.execute("UPDATE raysys_state SET swapped_at = swapped_at - 73 * 3600, version = version + 1")
     wait_until(lambda: copies() == {"third"}, 30)
     assert client.ask("model", rollback=True)["model"] == "other"  # from its own folder
 
