@@ -1,4 +1,4 @@
-"""A private PostgreSQL server and a private S3 server on loopback, for tests and benchmarks."""
+"""A private PostgreSQL server and a private S3 server, by default on loopback, for tests and benchmarks."""
 
 import os
 import shutil
@@ -15,10 +15,15 @@ from typing import Any
 import httpx
 import psutil
 import psycopg
+from s3fs import S3FileSystem
+
+from raysys.store.s3 import FileSystem
+
+LOOPBACK = "127.0.0.1"
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server((LOOPBACK, 0)) as probe:
         return probe.getsockname()[1]
 
 
@@ -54,8 +59,8 @@ def postgres_programs() -> Path | None:
 
 
 class Postgres:
-    def __init__(self, folder: str) -> None:
-        programs, self.port = postgres_programs(), free_port()
+    def __init__(self, folder: str, host: str = LOOPBACK) -> None:
+        programs, self.host, self.port = postgres_programs(), host, free_port()
         assert programs, "PostgreSQL is not installed"
         # It refuses to run as root.
         self.options: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
@@ -65,11 +70,13 @@ class Postgres:
         subprocess.run(
             [programs / "initdb", "-Ddata", "-Uraysys", "-Atrust", "-EUTF8", "-N"], check=True, **self.options
         )
-        self.command = [str(programs / "postgres"), "-Ddata", f"-p{self.port}", "-h127.0.0.1", f"-k{folder}"]
+        with Path(folder, "data", "pg_hba.conf").open("a") as rules:
+            print("host all all samenet trust", file=rules)
+        self.command = [str(programs / "postgres"), "-Ddata", f"-p{self.port}", f"-h{host}", f"-k{folder}"]
         self.folder, self.databases = Path(folder), 0
 
     def url(self, name: str = "postgres") -> str:
-        return f"postgresql://raysys:unchecked-password@127.0.0.1:{self.port}/{name}"
+        return f"postgresql://raysys:unchecked-password@{self.host}:{self.port}/{name}"
 
     def new_database(self) -> str:
         self.databases += 1
@@ -92,9 +99,9 @@ class Postgres:
 
 
 @contextmanager
-def postgres() -> Iterator[Postgres]:
+def postgres(host: str = LOOPBACK) -> Iterator[Postgres]:
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(folder)
+        server = Postgres(folder, host)
         server.start()
         try:
             yield server
@@ -103,16 +110,16 @@ def postgres() -> Iterator[Postgres]:
 
 
 @contextmanager
-def object_store(bucket: str) -> Iterator[dict[str, str]]:
+def object_store(bucket: str, host: str = LOOPBACK) -> Iterator[dict[str, str]]:
     """The environment variables that reach an empty bucket."""
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    command = [sys.executable, "-m", "moto.server", "-H", host, "-p", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            wait_until(lambda: status_of(f"http://127.0.0.1:{port}/moto-api/"))
-            httpx.put(f"http://127.0.0.1:{port}/{bucket}", trust_env=False).raise_for_status()
+            wait_until(lambda: status_of(f"http://{host}:{port}/moto-api/"))
+            httpx.put(f"http://{host}:{port}/{bucket}", trust_env=False).raise_for_status()
             yield {
-                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+                "AWS_ENDPOINT_URL": f"http://{host}:{port}",
                 "AWS_ACCESS_KEY_ID": "local",
                 "AWS_SECRET_ACCESS_KEY": "local",
                 "AWS_DEFAULT_REGION": "us-east-1",
@@ -120,6 +127,13 @@ def object_store(bucket: str) -> Iterator[dict[str, str]]:
             }
         finally:
             server.kill()
+            forget_object_stores()
+
+
+def forget_object_stores() -> None:
+    """fsspec keeps a client, with the address and the keys that it first found, for the life of the process."""
+    for kind in (S3FileSystem, FileSystem):
+        kind.clear_instance_cache()
 
 
 def ray_processes(pid: int, title: str) -> list[psutil.Process]:

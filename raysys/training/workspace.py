@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +22,46 @@ def work_folder(out: Location, resume: bool) -> Iterator[Location]:
     if resume and not (work / IDENTITY).exists():
         raise InputError(f"nothing to resume: {work} holds no interrupted run")
     if not (work / LOCK).exists():
-        if work.exists():
+        # On NFS, an earlier run may have had to leave its folders behind, with nothing in them.
+        if work.is_file() or file_sizes(work):
             raise InputError(f"{work}: it is in the way of this run's work folder; move it or choose another --out")
         write_whole(work / LOCK, b"")
+    with _locked(work, out):
+        if resume:
+            remove(work / PAIRS)
+        else:
+            _clear(work)
+        try:
+            yield work
+            (work / IDENTITY).unlink()
+        finally:
+            if not (work / IDENTITY).exists():
+                # The lock goes last, since it marks whatever a crash leaves here as a run's own.
+                _clear(work)
+                remove(work)
+
+
+def _clear(work: Location) -> None:
+    for name in {name.partition("/")[0] for name in file_sizes(work)} - {LOCK}:
+        remove(work / name)
+
+
+@contextmanager
+def _locked(work: Location, out: Location) -> Iterator[None]:
+    if not isinstance(work, Path):
+        yield  # object stores have no locks
+        return
     try:
-        # Object stores have no locks.
-        with FileLock(work / LOCK, timeout=0) if isinstance(work, Path) else nullcontext():
-            for name in {PAIRS} if resume else {name.partition("/")[0] for name in file_sizes(work)} - {LOCK}:
-                remove(work / name)
-            try:
-                yield work
-                (work / IDENTITY).unlink()
-            finally:
-                if not (work / IDENTITY).exists():
-                    remove(work)
+        held = FileLock(work / LOCK).acquire(timeout=0)
     except Timeout:
         raise InputError(f"another run is training {out}") from None
+    try:
+        with held:
+            yield
+    finally:
+        # NFS keeps a deleted lock, and so its folder, until the lock is closed.
+        with suppress(OSError):
+            work.rmdir()
 
 
 def check_identity(work: Location, identity: dict[str, Any]) -> None:
