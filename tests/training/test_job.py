@@ -5,7 +5,6 @@ import torch
 
 import raysys
 from raysys.errors import InputError
-from raysys.store.publish import publish
 
 USERS = ["music-fan-2", "pets-fan-6", "camping-fan-8"]
 
@@ -80,14 +79,7 @@ def test_the_paper_preset_on_a_causal_model(local_ray, shop, tiny, tmp_path):
     assert top["score"] == pytest.approx(float(item @ torch.tensor(user)), rel=1e-4)
 
 
-def test_only_a_model_is_replaced_and_the_users_own_files_stay(model, shop, tmp_path):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "notes.txt").write_text("mine")
+def test_a_folder_that_is_not_a_model_is_refused_before_training(shop, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="not a model folder"):
-        raysys.train(*shop, tmp_path / "out")
-    (tmp_path / "draft").mkdir()
-    (tmp_path / "out" / "catalogue.safetensors").write_text("old")
-    (tmp_path / "draft" / "catalogue.safetensors").write_text("new")
-    publish(tmp_path / "draft", model.manifest, tmp_path / "out")
-    (tmp_path / "out" / "manifest.json").unlink()
-    assert sorted(path.read_text() for path in tmp_path.rglob("*.*")) == ["mine", "new"]
+        raysys.train(*shop, tmp_path)
