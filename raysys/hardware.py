@@ -2,9 +2,11 @@
 
 import torch
 
+from raysys.runtime import may_use_gpu
+
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if may_use_gpu() and torch.cuda.is_available() else "cpu")
 
 
 def training_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -16,13 +16,12 @@ from typing import Any
 
 import psutil
 
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled", "HF_HUB_DISABLE_TELEMETRY": "1"}
 LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray replaces 127.0.0.1 by the LAN address
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
+    **NO_REPORTS,
 }
 SERVE = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "raysys.serving.proxy.middlewares"}
 EMBEDDED = {
@@ -31,6 +30,7 @@ EMBEDDED = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
+CLUSTER_FILE = "ray_bootstrap_config.yaml"  # in the home folder
 OBJECT_STORE_BYTES = 3 << 29  # Ray never gives these pages back, so beyond this it spills to disk
 
 
@@ -46,6 +46,14 @@ def on_this_node() -> dict[str, Any]:
     import ray
 
     return {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+
+
+def may_use_gpu() -> bool:
+    """Not in a Ray actor or task that reserved none. Ray lets it see every GPU of its node, which others reserved."""
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized() or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
+        return True
+    return bool(ray.get_gpu_ids())
 
 
 @contextmanager
@@ -78,9 +86,15 @@ def private_home(folder: Path) -> dict[str, str]:
     """The environment in which Ray's processes start.
 
     Ray's dashboard queries cloud metadata addresses, even with usage statistics off, unless it finds a cluster
-    configuration in the home folder. So it gets a home of its own, and the caches stay where they were.
+    configuration in the home folder. So it gets a home of its own. Workers inherit that, so it has a link to
+    everything in the real one: ~/.aws, ~/.pgpass and whatever else a library looks for there.
     """
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    (folder / CLUSTER_FILE).write_text("{}")
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # a service's account may have no home
+        for path in Path.home().absolute().iterdir():
+            if path.name != CLUSTER_FILE:
+                (folder / path.name).symlink_to(path)
+    # These may not exist yet, and must outlast the private home.
     cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     return {**LOOPBACK, **SERVE, "HOME": str(folder), "XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
 

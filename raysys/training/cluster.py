@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
 import ray.train
 import torch.distributed as dist
@@ -38,6 +39,13 @@ class _Config(TorchConfig):
         return _Backend
 
 
+def _point_gloo_at(address: str) -> None:
+    """Gloo otherwise listens at the address of the host's name, which Debian and Ubuntu put on loopback."""
+    for interface, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+
+
 def _join(backend: str) -> None:
     place, address = ray.train.get_context(), ray.util.get_node_ip_address()
     rank, size = place.get_world_rank(), place.get_world_size()
@@ -47,6 +55,7 @@ def _join(backend: str) -> None:
     store = dist.TCPStore(host, port, size, rank == 0, PATIENCE, master_listen_fd=descriptor)
     variables = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": place.get_local_rank()}
     os.environ.update({name: str(value) for name, value in variables.items()})
+    _point_gloo_at(address)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=PATIENCE)
 
 
