@@ -31,8 +31,8 @@ TRAIN = [*TABLES, "--config=fast", "--set=train.workers=2", "--set=data.refit=fa
 TRAIN += ["--set=train.patience=12"]
 
 
-def job(verb: str, *options: str) -> subprocess.Popen[str]:
-    command = ["ray", "job", "submit", f"--address={DASHBOARD}", "--", "python", f"jobs/{verb}.py", *options]
+def job(verb: str, *options: str, dashboard: str = DASHBOARD) -> subprocess.Popen[str]:
+    command = ["ray", "job", "submit", f"--address={dashboard}", "--", "python", f"jobs/{verb}.py", *options]
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
