@@ -1,4 +1,4 @@
-# kubectl apply -f cluster/rayjob.yaml
+# kubectl apply -f cluster/rayjob.yaml, with KubeRay 1.6 or later.
 # The secret `raysys` holds the object store's AWS_* variables. Set the image to the one built from cluster/Dockerfile.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -11,6 +11,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token}  # Ray does not start without a token; KubeRay makes one, and gives it to every pod
     enableInTreeAutoscaling: true
     autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
     headGroupSpec:

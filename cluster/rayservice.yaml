@@ -1,5 +1,6 @@
-# kubectl apply -f cluster/rayservice.yaml
+# kubectl apply -f cluster/rayservice.yaml, with KubeRay 1.6 or later.
 # The secret `raysys` holds RAYSYS_DATABASE, RAYSYS_READ_KEYS, RAYSYS_WRITE_KEYS and the object store's AWS_* variables.
+# Set the image to the one built from cluster/Dockerfile.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -14,6 +15,7 @@ spec:
         args: {model: "s3://shop/model", shards: 4, replicas: 2, max_replicas: 8, cpus: 4}
   rayClusterConfig:
     rayVersion: 2.61.0
+    authOptions: {mode: token}  # Ray does not start without a token; KubeRay makes one, and gives it to every pod
     enableInTreeAutoscaling: true
     autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
     headGroupSpec:

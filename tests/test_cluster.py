@@ -1,5 +1,6 @@
-"""jobs/, serve_configs/ and cluster/, used as docs/clusters.md says. benchmarks/cluster.py adds several nodes."""
+"""jobs/, serve_configs/ and cluster/, used as docs/clusters.md says. benchmarks/ adds several nodes."""
 
+import runpy
 import shlex
 import subprocess
 import tempfile
@@ -8,6 +9,7 @@ import httpx
 import kubernetes_validate
 import pandas as pd
 import pytest
+import ray
 import typer
 import yaml
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
@@ -15,7 +17,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.serve.schema import ServeDeploySchema
 
 import raysys
-from benchmarks.services import free_port, object_store, ray_processes, status_of, wait_until
+from benchmarks.services import free_port, ray_processes, status_of, wait_until
 from raysys import capacity
 from raysys.cli import app
 from raysys.config import TrainSettings
@@ -25,6 +27,9 @@ from raysys.serving import app as serving
 from raysys.serving.arguments import Arguments
 from raysys.store.locations import locate
 from tests.processes import ROOT, own_environment
+from tests.store.limited import limited_store
+
+IMAGE = f"rayproject/ray:{ray.__version__.rpartition('.')[0]}.0-py311-cu130"
 
 
 def check_serve_config(text):
@@ -37,6 +42,15 @@ def test_the_autoscaling_file_is_valid_and_scales_from_zero():
     config = prepare_config(yaml.safe_load((ROOT / "cluster" / "autoscaling.yaml").read_text()))
     validate_config(config)
     assert [config["available_node_types"][group]["min_workers"] for group in ("cpu", "gpu")] == [0, 0]
+
+
+def test_every_aws_node_gets_an_image_for_cuda_13_and_a_role():
+    config = yaml.safe_load((ROOT / "cluster" / "autoscaling.yaml").read_text())
+    for group in config["available_node_types"].values():
+        assert group["node_config"]["ImageId"].endswith("/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id")
+        assert group["node_config"]["IamInstanceProfile"]["Name"] in (ROOT / "docs" / "clusters.md").read_text()
+    assert config["docker"]["image"] == IMAGE
+    assert f"FROM {IMAGE}\n" in (ROOT / "cluster" / "Dockerfile").read_text()
 
 
 @pytest.mark.parametrize("name", ["local", "cpu-cluster", "gpu-cluster"])
@@ -64,6 +78,22 @@ def test_the_kuberay_manifests_are_valid(name, key):
         typer.main.get_command(app).commands["train"].make_context("train", shlex.split(spec["entrypoint"])[2:])
 
 
+@pytest.mark.parametrize(("name", "key"), [("rayjob", "rayClusterSpec"), ("rayservice", "rayClusterConfig")])
+def test_kuberay_gives_the_cluster_a_token(name, key):
+    cluster = yaml.safe_load((ROOT / "cluster" / f"{name}.yaml").read_text())["spec"][key]
+    assert cluster["authOptions"] == {"mode": "token"}
+    assert f":{cluster['rayVersion']}-" in IMAGE  # KubeRay refuses a token unless the version is stated
+
+
+def test_the_crd_check_names_unknown_fields_and_wrong_types():
+    fields = {"entrypoint": {"type": "integer"}, "rayClusterSpec": {"type": "object"}}
+    schema = {"properties": {"apiVersion": {}, "kind": {}, "metadata": {}, "spec": {"properties": fields}}}
+    versions = [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]
+    faults = runpy.run_path(str(ROOT / "cluster" / "check_crds.py"))["faults"]
+    wrong, unknown = faults({"spec": {"group": "ray.io", "names": {"kind": "RayJob"}, "versions": versions}})
+    assert "spec.entrypoint" in wrong and "shutdownAfterJobFinishes" in unknown
+
+
 def test_the_image_copies_files_that_exist():
     lines = [line.split() for line in (ROOT / "cluster" / "Dockerfile").read_text().splitlines()]
     copied = [name for line in lines if line[:1] == ["COPY"] for name in line[2:-1]]
@@ -82,22 +112,23 @@ def test_what_a_cluster_cannot_give_is_refused(model, tmp_path, monkeypatch):
 
 
 def test_jobs_on_an_object_store_outlive_a_worker_and_serve_deploy_serves(model, shop, small, tmp_path):
+    """The only credentials are a profile in ~/.aws, which is limited to a prefix of the bucket."""
     port, dashboard, http = free_port(), free_port(), free_port()
     address = f"--address=http://127.0.0.1:{dashboard}"
     with (
-        object_store("shop") as storage,
+        limited_store("shop", "team/", tmp_path) as storage,
         environment(storage),
         tempfile.TemporaryDirectory() as short,  # Ray's socket paths have a length limit
         own_environment(
-            HOME=str(tmp_path), RAYSYS_MODEL="s3://shop/model", RAYSYS_DATABASE=f"{short}/a.db", RAY_TMPDIR=short
+            RAYSYS_MODEL="s3://shop/team/model", RAYSYS_DATABASE=f"{short}/a.db", RAY_TMPDIR=short
         ) as variables,
     ):
         ports = [f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={free_port()}"]
         ports += [f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
         head = subprocess.Popen(["python", "cluster/local.py", *ports], cwd=ROOT, env=variables)
-        shop[0][:1000].to_parquet("s3://shop/log/a.parquet")
-        shop[0][1000:].to_csv("s3://shop/log/b.csv.gz", index=False)
-        shop[1].to_parquet("s3://shop/items.parquet")
+        shop[0][:1000].to_parquet("s3://shop/team/log/a.parquet")
+        shop[0][1000:].to_csv("s3://shop/team/log/b.csv.gz", index=False)
+        shop[1].to_parquet("s3://shop/team/items.parquet")
         wait_until(lambda: status_of(f"http://127.0.0.1:{dashboard}/api/version"))
 
         def submit(verb, *options):
@@ -106,19 +137,25 @@ def test_jobs_on_an_object_store_outlive_a_worker_and_serve_deploy_serves(model,
 
         values = [f"--set={key}={value}" for key, value in (small | {"train.workers": 2}).items()]
         job = submit(
-            "train", "--interactions=s3://shop/log", "--items=s3://shop/items.parquet", "--out=s3://shop/model", *values
+            "train",
+            "--interactions=s3://shop/team/log",
+            "--items=s3://shop/team/items.parquet",
+            "--out=s3://shop/team/model",
+            *values,
         )
-        wait_until(lambda: job.poll() is not None or locate("s3://shop/model.partial/validated/epochs.json").exists())
+        wait_until(
+            lambda: job.poll() is not None or locate("s3://shop/team/model.partial/validated/epochs.json").exists()
+        )
         for worker in ray_processes(head.pid, "RayTrainWorker")[-1:]:
             worker.kill()
         output = job.communicate(timeout=300)[0]
         assert job.returncode == 0 and "Resuming after epoch" in output, output
-        assert not locate("s3://shop/model.partial").exists()
+        assert not locate("s3://shop/team/model.partial").exists()
 
         config = tmp_path / "local.yaml"
         config.write_text((ROOT / "serve_configs" / "local.yaml").read_text().replace("port: 8000", f"port: {http}"))
         subprocess.run(["serve", "deploy", address, config], env=variables, check=True)
-        survivor = raysys.load("s3://shop/model")
+        survivor = raysys.load("s3://shop/team/model")
         pd.testing.assert_frame_equal(survivor.recommend(shop[0][:99]), model.recommend(shop[0][:99]), atol=1e-3)
         wait_until(lambda: status_of(f"http://127.0.0.1:{http}/readyz") == 200)
         body = {"items": [{"id": "0", "text": "Compact tent"}], "k": 5}
