@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,12 @@ FIRST, SECOND = "s3://shop/first", "s3://shop/second"
 DASHBOARD_PORT, METRICS_PORT, HTTP_PORT = 8265, 8080, 8000
 PATIENCE = 900  # seconds
 FAN = "camping-fan-0"
+MIN_CALLS = 8  # for each replica: more than readiness and a swap account for
+
+
+def ask_ray(url: str) -> httpx.Response:
+    headers = {"authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
+    return httpx.get(url, headers=headers, timeout=PATIENCE, trust_env=False)
 
 
 class Cluster:
@@ -56,12 +62,8 @@ class Cluster:
         addresses = [f"--node-ip-address={host.address}", f"--metrics-export-port={METRICS_PORT}"]
         host.start(["ray", "start", "--block", *sizes, *addresses, *options], SERVE, stdout=subprocess.DEVNULL)
 
-    def _get(self, path: str) -> httpx.Response:
-        headers = {"authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
-        return httpx.get(f"{self.dashboard}/api/{path}", headers=headers, timeout=PATIENCE, trust_env=False)
-
     def _listed(self, kind: str) -> list[dict[str, Any]]:
-        reply = self._get(f"v0/{kind}?limit=1000")
+        reply = ask_ray(f"{self.dashboard}/api/v0/{kind}?limit=1000")
         return reply.json()["data"]["result"]["result"] if reply.is_success else []
 
     def training_workers(self) -> Counter[str]:
@@ -70,7 +72,8 @@ class Cluster:
         return Counter(self.addresses[actor["node_id"]] for actor in actors)
 
     def application(self) -> dict[str, Any]:
-        return self._get("serve/applications/").raise_for_status().json()["applications"]["raysys"]
+        reply = ask_ray(f"{self.dashboard}/api/serve/applications/").raise_for_status()
+        return reply.json()["applications"]["raysys"]
 
 
 def check_apart(hosts: tuple[Host, Host]) -> None:
@@ -106,8 +109,8 @@ def deploy(cluster: Cluster, scratch: Path) -> set[str]:
     for name, deployment in application["deployments"].items():
         places = sorted(replica["node_ip"] for replica in deployment["replicas"])
         assert places == [host.address for host in cluster.hosts], f"{name} runs at {places}"
-    for host in cluster.hosts:
-        wait_until(lambda host=host: status_of(f"http://{host.address}:{HTTP_PORT}/readyz") == 200, PATIENCE)  # type: ignore[misc]
+    probes = [f"http://{host.address}:{HTTP_PORT}/readyz" for host in cluster.hosts]
+    wait_until(lambda: all(status_of(probe) == 200 for probe in probes), PATIENCE)
     print(f"Each node has a replica of {', '.join(sorted(application['deployments']))}", flush=True)
     return set(application["deployments"])
 
@@ -127,7 +130,7 @@ def check_audiences(cluster: Cluster, source: str) -> None:
     """Asked several times, since either replica of each deployment may answer."""
     model = raysys.load(source)
     expected = model.audience(["Compact tent"], k=10)["score"]
-    for host in cluster.hosts * 8:
+    for host in cluster.hosts * 12:
         reply = post(host, "audience", items=[{"id": "asked", "text": "Compact tent"}], k=10)
         assert reply["model"] == model.manifest.name
         np.testing.assert_allclose([user["score"] for user in reply["results"][0]["users"]], expected, rtol=0.02)
@@ -135,7 +138,7 @@ def check_audiences(cluster: Cluster, source: str) -> None:
 
 
 def check_writes_are_seen(cluster: Cluster) -> None:
-    for host in cluster.hosts * 8:
+    for host in cluster.hosts * 12:
         assert listed(host, FAN, among=["new"]) == ["new"]
         assert listed(host, "buyer", among=["new"]) == [], "an item that the user has bought is listed"
     print("Both nodes list the posted item, except to the user who bought it", flush=True)
@@ -144,12 +147,22 @@ def check_writes_are_seen(cluster: Cluster) -> None:
 def calls_answered(host: Host) -> Counter[str]:
     """By the replica of each deployment on this node, as Ray counts them."""
     calls: Counter[str] = Counter()
-    page = httpx.get(f"http://{host.address}:{METRICS_PORT}/metrics", timeout=PATIENCE, trust_env=False)
+    page = ask_ray(f"http://{host.address}:{METRICS_PORT}/metrics").raise_for_status()
     for family in text_string_to_metric_families(page.text):
         for sample in family.samples:
-            if sample.name == "ray_serve_deployment_request_counter_total" and sample.labels["route"]:
+            if sample.name == "ray_serve_deployment_request_counter_total":
                 calls[sample.labels["deployment"]] += int(sample.value)
     return calls
+
+
+def check_every_replica_answered(host: Host, deployments: set[str]) -> None:
+    def idle() -> set[str]:
+        return deployments - {name for name, calls in calls_answered(host).items() if calls >= MIN_CALLS}
+
+    with suppress(TimeoutError):
+        wait_until(lambda: not idle(), 60)  # Ray publishes its counts now and then
+    print(f"Calls answered at {host.address}: {dict(sorted(calls_answered(host).items()))}", flush=True)
+    assert not idle(), f"{idle()} hardly took part"
 
 
 def check_serving(cluster: Cluster, scratch: Path) -> None:
@@ -163,8 +176,7 @@ def check_serving(cluster: Cluster, scratch: Path) -> None:
     check_audiences(cluster, SECOND)
     check_writes_are_seen(cluster)
     for host in cluster.hosts:
-        wait_until(lambda host=host: set(calls_answered(host)) >= deployments)  # type: ignore[misc]
-        print(f"Calls answered at {host.address}: {dict(sorted(calls_answered(host).items()))}", flush=True)
+        check_every_replica_answered(host, deployments)
 
 
 def check_all(scratch: Path) -> None:
@@ -181,7 +193,7 @@ def check_all(scratch: Path) -> None:
         check_apart(hosts)
         cluster = Cluster(*hosts)
         check_training(cluster, FIRST)
-        check_training(cluster, SECOND, "--set=seed=1")
+        check_training(cluster, SECOND, "--set=seed=1", "--set=data.refit=false")
         check_serving(cluster, scratch)
     print("Passed")
 
