@@ -1,5 +1,6 @@
 """jobs/, serve_configs/ and cluster/, used as docs/clusters.md says. benchmarks/ adds several nodes."""
 
+import gzip
 import runpy
 import shlex
 import subprocess
@@ -25,7 +26,7 @@ from raysys.errors import InputError
 from raysys.runtime import environment
 from raysys.serving import app as serving
 from raysys.serving.arguments import Arguments
-from raysys.store.locations import locate
+from raysys.store.locations import locate, write_whole
 from tests.processes import ROOT, own_environment
 from tests.store.limited import limited_store
 
@@ -126,9 +127,14 @@ def test_jobs_on_an_object_store_outlive_a_worker_and_serve_deploy_serves(model,
         ports = [f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={free_port()}"]
         ports += [f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
         head = subprocess.Popen(["python", "cluster/local.py", *ports], cwd=ROOT, env=variables)
-        shop[0][:1000].to_parquet("s3://shop/team/log/a.parquet")
-        shop[0][1000:].to_csv("s3://shop/team/log/b.csv.gz", index=False)
-        shop[1].to_parquet("s3://shop/team/items.parquet")
+        # Not by pandas, whose S3 client ignores a profile's endpoint and would turn to AWS.
+        tables = {
+            "log/a.parquet": shop[0][:1000].to_parquet(),
+            "log/b.csv.gz": gzip.compress(shop[0][1000:].to_csv(index=False).encode()),
+            "items.parquet": shop[1].to_parquet(),
+        }
+        for name, content in tables.items():
+            write_whole(locate(f"s3://shop/team/{name}"), content)
         wait_until(lambda: status_of(f"http://127.0.0.1:{dashboard}/api/version"))
 
         def submit(verb, *options):
