@@ -24,7 +24,7 @@ def text_cost(text: str, max_tokens: int) -> float:
 
 
 def list_cost(k: int) -> float:
-    return 4 + k / 8
+    return 4 + k / 32
 
 
 def is_small(costs: Sequence[float]) -> bool:
