@@ -13,7 +13,7 @@ from raysys.serving.limits import Load
 T = TypeVar("T")
 
 SMALL = 200.0  # the cost of about eight titles or lists
-PIECE_SECONDS = 0.1
+PIECE_SECONDS = 0.2
 GROWTH = 4.0  # the most by which a piece outgrows the one before
 MAX_ROWS = 1024  # items or users in the large requests on one router
 
@@ -34,6 +34,7 @@ def is_small(costs: Sequence[float]) -> bool:
 class Pacer:
     def __init__(self, at_once: int) -> None:
         self.turn, self._rows = asyncio.Semaphore(at_once), Load(MAX_ROWS)
+        self._budgets: dict[str, float] = {}  # the cost that has lately fitted in a piece, by the name of the work
 
     @contextmanager
     def admitted(self, costs: Sequence[float]) -> Iterator[None]:
@@ -45,12 +46,15 @@ class Pacer:
         """The results of `work` on consecutive pieces of some entries, given the cost of each entry."""
         if is_small(costs):
             return await work(slice(0, len(costs)))
-        spent, results, start, budget = np.cumsum([0, *costs]), [], 0, SMALL
+        spent, results, start = np.cumsum([0, *costs]), [], 0
+        # With a margin, since this request may be slower for its cost than the last.
+        budget = max(SMALL, self._budgets.get(work.__name__, 0) / 2)
         while start < len(costs):
             stop = max(start + 1, int(spent.searchsorted(spent[start] + budget, "right")) - 1)
             async with self.turn:
                 began = time.perf_counter()
                 results += await work(slice(start, stop))
-                scale = min(GROWTH, PIECE_SECONDS / (time.perf_counter() - began))
-            start, budget = stop, max(SMALL, (spent[stop] - spent[start]) * scale)
+                fitting = (spent[stop] - spent[start]) * PIECE_SECONDS / (time.perf_counter() - began)
+            start, budget = stop, max(SMALL, min(fitting, GROWTH * budget))
+            self._budgets[work.__name__] = budget
         return results

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from raysys.data.history import History
+from raysys.data.history import NOTHING, History
 from raysys.errors import InputError, RaysysError, first_line
 from raysys.live import events, items
 from raysys.live.database import Database
@@ -120,9 +120,11 @@ class ShardReplica(Replica):
     async def search(self, view: View, vectors: np.ndarray, k: int, with_embeddings: bool) -> Partial:
         return (await self.model(view)).shard.search(vectors, k, with_embeddings)
 
-    async def look_up(self, view: View, ids: list[str | None]) -> Known:
+    async def look_up(self, view: View, ids: list[str | None], with_news: np.ndarray) -> Known:
+        """Trained events are needed only of the users who have later ones, whose positions are `with_news`."""
         parts = await self.model(view)
-        return parts.shard.look_up(ids, parts.manifest.items), parts.shard.events(ids)
+        trained = parts.shard.events([ids[place] for place in with_news]) if len(with_news) else NOTHING
+        return parts.shard.look_up(ids, parts.manifest.items), trained._replace(user=with_news[trained.user])
 
     async def owned(self, view: View, ids: list[str]) -> list[str]:
         shard: Any = (await self.model(view)).shard
@@ -130,7 +132,7 @@ class ShardReplica(Replica):
 
     async def fans(self, view: View, ids: list[str | None], items: list[str]) -> tuple[np.ndarray, History]:
         """The users' embeddings, and their trained events with those items."""
-        users, trained = await self.look_up(view, ids)
+        users, trained = await self.look_up(view, ids, np.arange(len(ids)))
         return users.embeddings, trained.where(pd.Index(trained.item).isin(items))
 
 
@@ -225,8 +227,8 @@ class RankerReplica(RerankerReplica):
         for user, visitor in enumerate(visitors):
             later = dict(zip(catalogue.rows(visitor.history).tolist(), visitor.weights or (), strict=True))
             own = fitted.history[[user]]
-            weights = dict(zip(own.indices.tolist(), own.data.tolist(), strict=True)) | later
-            rows = [row for row in dict.fromkeys([*reversed(later), *weights]) if row >= 0 and weights[row] > 0]
+            rows = [row for row in reversed(later) if row >= 0 and later[row] > 0]
+            rows += [row for row in own.indices[own.data > 0][: k + len(later)].tolist() if row not in later]
             found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows[:k]])
         return found
 

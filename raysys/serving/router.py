@@ -167,21 +167,22 @@ class Pipeline:
         features, _, found = await self.simulate(view, texts)
         return await self.ranker.call("embed", view, texts, features, found)
 
-    async def known(self, view: View, ids: list[str | None]) -> tuple[History, list[Any]]:
-        """The users' stored events, by their position in `ids`, and the shards' answers about them."""
+    async def known(self, view: View, ids: list[str | None], given: History = NOTHING) -> tuple[History, list[Any]]:
+        """The users' stored events and then the `given` ones, by position in `ids`; and the shards' answers."""
         if not any(ids):
-            return NOTHING, []
-        return await asyncio.gather(self.store.read(events.histories, ids), self.every_shard("look_up", view, ids))
+            return given, []
+        news = History.joined([await self.store.read(events.histories, ids), given])
+        return news, await self.every_shard("look_up", view, ids, np.unique(news.user))
 
     async def recommendations(
         self, view: View, users: list[User], request: RecommendRequest, where: list[Condition]
     ) -> list[Listing]:
         """For some of the request's users."""
         manifest = (await self.trained(view)).manifest
-        news, answers = await self.known(view, [user.id for user in users])
-        if liked := [item for user in users for item in user.history]:
-            owners = np.repeat(np.arange(len(users)), [len(user.history) for user in users])
-            news = History.joined([news, History.of(owners, liked, Action.VIEW, 1.0, np.nan)])
+        liked = [item for user in users for item in user.history]
+        owners = np.repeat(np.arange(len(users)), [len(user.history) for user in users])
+        given = History.of(owners, liked, Action.VIEW, 1.0, np.nan) if liked else NOTHING
+        news, answers = await self.known(view, [user.id for user in users], given)
         profiles = [user.profile_from(manifest.settings.data.profile_columns or []) for user in users]
         filters = request.among, request.exclude, where
         self.metrics.batches.labels("ranker").observe(len(users))

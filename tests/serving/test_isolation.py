@@ -121,7 +121,7 @@ def test_small_requests_pass_large_ones_whose_work_stops_when_their_clients_leav
         wait_until(lambda: metric(client, "responses_total", status="499") == 4, 30)
     assert len(client.audience("tent")) == 20
     assert metric(client, "batch_size_count", stage="encoder") > batches
-    assert metric(client, "batch_size_sum", stage="encoder") - encoded < 16
+    assert metric(client, "batch_size_sum", stage="encoder") - encoded < 256
 
 
 def test_a_large_request_is_answered_whole_from_its_pieces(client, model):
