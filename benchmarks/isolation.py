@@ -29,6 +29,20 @@ Nuisance = Callable[[Counter[Any]], AbstractContextManager[object]]  # it counts
 
 
 @contextmanager
+def in_threads(loops: list[Callable[[], None]], done: threading.Event) -> Iterator[None]:
+    """Each loop runs until the block ends and sets `done`."""
+    threads = [threading.Thread(target=loop) for loop in loops]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+
+
+@contextmanager
 def repeating(url: str, body: bytes, clients: int, patience: float, statuses: Counter[Any]) -> Iterator[None]:
     """Each client sends the body again and again, and gives a request up after `patience` seconds."""
     done, numbers = threading.Event(), itertools.count()
@@ -42,20 +56,11 @@ def repeating(url: str, body: bytes, clients: int, patience: float, statuses: Co
             except httpx.TimeoutException:
                 statuses["left"] += 1
 
-    with httpx.Client(timeout=patience, trust_env=False) as client:
-        threads = [threading.Thread(target=send, args=[client]) for _ in range(clients)]
-        for thread in threads:
-            thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            for thread in threads:
-                thread.join()
+    with httpx.Client(timeout=patience, trust_env=False) as client, in_threads([partial(send, client)] * clients, done):
+        yield
 
 
-@contextmanager
-def stalling(url: str, statuses: Counter[Any]) -> Iterator[None]:
+def stalling(url: str, statuses: Counter[Any]) -> AbstractContextManager[None]:
     """A quarter of the connections stop in the headers, and the rest in the body. Closed ones are opened again."""
     address, done = (httpx.URL(url).host, httpx.URL(url).port or 80), threading.Event()
     opening = b"POST /v1/audience HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\n{"
@@ -69,15 +74,7 @@ def stalling(url: str, statuses: Counter[Any]) -> Iterator[None]:
                         statuses[int(connection.recv(12)[9:] or 0)] += 1
                         break
 
-    threads = [threading.Thread(target=stall, args=[opening[: -9 if it % 4 == 0 else None]]) for it in range(STALLED)]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        for thread in threads:
-            thread.join()
+    return in_threads([partial(stall, opening[: -9 if it % 4 == 0 else None]) for it in range(STALLED)], done)
 
 
 def nuisances(url: str, texts: list[str], users: list[str], items: list[str]) -> dict[str, Nuisance]:

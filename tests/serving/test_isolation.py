@@ -15,9 +15,8 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-import raysys
 from benchmarks.services import wait_until
-from raysys.errors import InputError
+from tests.processes import own_environment
 from tests.serving.clients import replicas_of
 from tests.serving.service import Service
 
@@ -163,12 +162,29 @@ def test_on_a_full_disk_reads_go_on_and_the_rest_tell_the_truth(client, disk):
     wait_until(lambda: client.get("/readyz").status_code == 200, 30)
 
 
+def test_overwriting_the_served_folder_changes_no_list(client, models):
+    before, ranker = client.listed("music-fan-2", k=1000), replicas_of("ranker")
+    files = {path: path.read_bytes() for path in (models / "first").rglob("*.safetensors")}
+    for path in files:
+        path.write_bytes(b"")
+    try:
+        assert (client.listed("music-fan-2", k=1000), replicas_of("ranker")) == (before, ranker)
+    finally:
+        for path, content in files.items():
+            path.write_bytes(content)
+
+
 def test_a_second_service_leaves_the_first_undisturbed(client, model, models, disk):
-    with (
-        pytest.raises(InputError, match=r"another service is using this database.*--database"),
-        raysys.serve(twin(model, models / "other"), port=0, database=str(disk / "raysys.db")),
-    ):
-        pass
+    command = [
+        "raysys",
+        "serve",
+        f"--model={twin(model, models / 'other')}",
+        "--port=0",
+        f"--database={disk}/raysys.db",
+    ]
+    with own_environment() as variables:
+        second = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=90)
+    assert "another service is using this database; give this one its own with --database" in second.stderr
     assert client.get("/v1/model").json()["model"] == "first"
 
 
@@ -188,18 +204,6 @@ def test_a_damaged_model_is_refused(client, model, models):
         status, detail = client.refusal("model", model=str(folder))
         assert (status, cause in detail, str(folder) in detail) == (422, True, True)
     assert [path.name.split("-")[-1] for path in models.glob("*raysys-*")] == ["first"]
-
-
-def test_overwriting_the_served_folder_changes_no_list(client, models):
-    before, ranker = client.listed("music-fan-2", k=1000), replicas_of("ranker")
-    files = {path: path.read_bytes() for path in (models / "first").rglob("*.safetensors")}
-    for path in files:
-        path.write_bytes(b"")
-    try:
-        assert (client.listed("music-fan-2", k=1000), replicas_of("ranker")) == (before, ranker)
-    finally:
-        for path, content in files.items():
-            path.write_bytes(content)
 
 
 def test_a_swap_that_hangs_is_called_off(client, models):
