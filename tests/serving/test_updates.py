@@ -8,7 +8,14 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import raysys
 from raysys.data.generated import generate
@@ -185,7 +192,8 @@ POSTS = st.fixed_dictionaries(
         "removed": st.booleans(),
     },
 )
-ITEM, USER = st.integers(0, 3), st.integers(0, 1)
+ITEM, USER, DAY = st.integers(0, 3), st.integers(0, 1), st.integers(0, 3)
+ACTS = st.lists(st.sampled_from(TYPES), min_size=1, max_size=3)
 
 
 class Shop(RuleBasedStateMachine):
@@ -225,13 +233,19 @@ class Shop(RuleBasedStateMachine):
         self.service.client.ask("items/remove", ids=[self.ids[item]])
         self.items.get(self.ids[item], {})["listed"] = False
 
-    @rule(user=USER, item=ITEM, types=st.lists(st.sampled_from(TYPES), min_size=1, max_size=3), day=st.integers(0, 3))
+    @rule(user=USER, item=ITEM, types=ACTS, day=DAY)
     def act(self, user, item, types, day):
         user, item, at = self.users[user], self.ids[item], 1.75e9 + 86400 * day
         self.service.client.act(user, item, *types, timestamp=at)
         self.events += [(at, user, item, kind) for kind in types]
 
-    @precondition(lambda self: sum(at >= 1.75e9 for at, *_ in self.events) > 5)
+    @initialize(acts=st.lists(st.tuples(USER, ITEM, ACTS, DAY), min_size=3, max_size=6))
+    def begin(self, acts):
+        """Hypothesis leaves some rules out of each run, and none should be without events."""
+        for act in acts:
+            self.act(*act)
+
+    @precondition(lambda self: len(self.items) > 2)
     @rule(user=USER)
     def erase(self, user):
         self.service.client.ask("users/remove", ids=[self.users[user]])
@@ -285,6 +299,10 @@ class Shop(RuleBasedStateMachine):
                 assert set(lists["item_id"]) == expected
 
     def teardown(self):
+        """Every run ends with an export, and with another after an erasure."""
+        self.the_export_and_batch_lists_agree()
+        self.erase(0)
+        self.the_service_agrees()
         self.the_export_and_batch_lists_agree()
 
 
