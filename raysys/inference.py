@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from raysys.config import ReadSettings, Settings
-from raysys.data.actions import Action
 from raysys.data.columns import EMBEDDING, ITEM, PROFILE, RANK, SCORE, TEXT, USER, profile_text
 from raysys.data.history import NOTHING, History, UsersEvents
 from raysys.data.interactions import read_history
@@ -88,7 +87,7 @@ class Model(Parts):
         """`recommend` for one user, without the cost of reading tables. `history` is liked item ids, oldest first."""
         check_k(k)
         liked = list(map(str, history))
-        news = History.of(np.zeros(len(liked), int), liked, Action.VIEW, 1.0, np.nan)
+        news = History.named(np.zeros(len(liked), int), liked)
         lists = _recommending(self, [], None, parse_where(where), k, None)
         return lists(({"" if user_id is None else str(user_id): profile_text({PROFILE: profile}, [])}, news))
 

@@ -58,6 +58,11 @@ class History(NamedTuple):
         return cls(user, item, action, damp(weight), amount, time).where((weight != 0) | (action == Action.UNCART))
 
     @classmethod
+    def named(cls, user: np.ndarray, item: Sequence[str]) -> "History":
+        """From the items that a request names as its users' history. Each counts as a row with nothing but ids."""
+        return cls.of(user, item, Action.VIEW, 1.0, np.nan)
+
+    @classmethod
     def joined(cls, parts: Sequence["History"]) -> "History":
         return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else NOTHING
 

@@ -1,7 +1,7 @@
 """Stored events, and the removal of users."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,11 @@ class Event(NamedTuple):
     value: float | None
 
 
+def items_told_of(events: Iterable[Any]) -> set[str]:
+    """Those whose likes the events may change. An impression changes none."""
+    return {event.item_id for event in events if event.weight or event.type == UNCART}
+
+
 def removed_among(database: Database, users: Collection[str]) -> sa.Select:
     removed = database.tables.removed_users.c.id
     return sa.select(removed).where(removed.in_(users))
@@ -42,7 +47,7 @@ def add_events(database: Database, events: Sequence[Event]) -> int:
             return 0
         statement = database.insert(table).values(received=time.time()).on_conflict_do_nothing()
         added = write.execute(statement.returning(table.c.item_id, table.c.type, table.c.weight), rows).all()
-        note_likes_changed(database, write, list({row.item_id for row in added if row.weight or row.type == UNCART}))
+        note_likes_changed(database, write, list(items_told_of(added)))
     return len(added)
 
 

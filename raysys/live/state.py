@@ -31,6 +31,7 @@ class State(NamedTuple):
     incoming: ModelRef | None  # takes over once every live item is placed for it
     previous: ModelRef | None
     swapped_at: float = 0.0  # when that one gave way
+    configured: str | None = None  # the name of the model that the service was last started with
 
     @property
     def serving(self) -> list[ModelRef]:
@@ -44,16 +45,11 @@ class State(NamedTuple):
 def _state(row: Any) -> State:
     models = (ModelRef(*json.loads(it)) if it else None for it in (row.active, row.incoming, row.previous))
     active, incoming, previous = models
-    return State(row.service, row.version, row.removals, active, incoming, previous, row.swapped_at)
+    return State(row.service, row.version, row.removals, active, incoming, previous, row.swapped_at, row.configured)
 
 
 def read_state(database: Database) -> State:
     return _state(database.rows(database.tables.state.select())[0])
-
-
-def configured(database: Database) -> str | None:
-    """The name of the model that the service was last started with."""
-    return database.rows(database.tables.state.select())[0].configured
 
 
 class Write:
@@ -87,7 +83,7 @@ def propose(database: Database, model: ModelRef, *, at_start: bool = False, keep
     """Make `model` the next to serve. Starting again with the same model as last time undoes no swap made since."""
     with writing(database) as write:
         active = write.state.active
-        if at_start and keep_swap and write.row.configured == model.name and active and active.name != model.name:
+        if at_start and keep_swap and write.state.configured == model.name and active and active.name != model.name:
             return
         if at_start:
             write.changes["configured"] = model.name

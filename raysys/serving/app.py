@@ -108,7 +108,7 @@ def _take_up(model: ModelRef, database: Database, retention: Retention) -> None:
 
     is_swapped = before.active and before.active.name != model.name
     keeps_swap = bool(before.active and is_swapped and can_keep(before.active))
-    if not (keeps_swap and states.configured(database) == model.name):
+    if not (keeps_swap and before.configured == model.name):
         keep(model, before.service)
     states.propose(database, model, at_start=True, keep_swap=keeps_swap)
     states.release(database)

@@ -49,11 +49,10 @@ def keep(model: ModelRef, service: str) -> Saved:
             _copy(original, copy)
             shutil.rmtree(links, ignore_errors=True)
     try:
-        open_served(model, service).verify()
+        return open_served(model, service).verify()
     except InputError as error:
         shutil.rmtree(copy, ignore_errors=True)
         raise InputError(str(error).replace(str(copy), model.source)) from None
-    return open_served(model, service)
 
 
 def _copy(saved: Saved, target: Path) -> None:

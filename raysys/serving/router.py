@@ -12,7 +12,6 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 from safetensors import safe_open
 
-from raysys.data.actions import Action
 from raysys.data.history import NOTHING, History
 from raysys.errors import UnavailableError
 from raysys.live import events
@@ -181,7 +180,7 @@ class Pipeline:
         manifest = (await self.trained(view)).manifest
         liked = [item for user in users for item in user.history]
         owners = np.repeat(np.arange(len(users)), [len(user.history) for user in users])
-        given = History.of(owners, liked, Action.VIEW, 1.0, np.nan) if liked else NOTHING
+        given = History.named(owners, liked) if liked else NOTHING
         news, answers = await self.known(view, [user.id for user in users], given)
         profiles = [user.profile_from(manifest.settings.data.profile_columns or []) for user in users]
         filters = request.among, request.exclude, where

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from raysys.api import messages
 from raysys.errors import InputError, RaysysError, UnavailableError
 from raysys.live.claim import claimed
-from raysys.live.state import State, configured, read_state
+from raysys.live.state import State, read_state
 from raysys.model.hub import fetch
 from raysys.runtime import ray_session
 from raysys.serving.arguments import Arguments
@@ -38,7 +38,8 @@ def _deployed(arguments: Arguments, host: str, port: int) -> Iterator[None]:
     fetch(saved.manifest.settings.encoder.model, saved.manifest.settings.encoder.revision)
     with claimed(database.file) if database.file else nullcontext(), ExitStack() as stack:
         database.migrate()
-        before, same_command = read_state(database).active, configured(database) == saved.manifest.name
+        earlier = read_state(database)
+        before, same_command = earlier.active, earlier.configured == saved.manifest.name
         stack.enter_context(ray_session())
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         if (status := serve.status()).proxies or status.applications:

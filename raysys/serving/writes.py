@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 
-from raysys.data.actions import UNCART, type_weights
+from raysys.data.actions import type_weights
 from raysys.data.columns import plain
 from raysys.errors import InputError, UnavailableError
 from raysys.live import events, items
@@ -74,8 +74,7 @@ class Writer:
             weight = 1.0 if kind is None else weights[kind]
             rows.append(events.Event(key, event.user_id, event.item_id, kind, weight, float(at), event.value))  # type: ignore[arg-type]
         added = await self.store.write(events.add_events, rows)
-        named = {row.item_id for row in rows if row.weight or row.type == UNCART}
-        cold = [item for item in named if not trained.is_warm.get(item)]
+        cold = [item for item in events.items_told_of(rows) if not trained.is_warm.get(item)]
         # The events are stored, so a failure from here on must not invite a retry. The upkeep finishes the move.
         with suppress(UnavailableError):
             if added and cold:
