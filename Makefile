@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test quick lint bench
 
 install: $(VENV)/.installed
 
@@ -18,10 +18,14 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+quick: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet -m 'not ray'
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'

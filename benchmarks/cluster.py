@@ -22,8 +22,8 @@ import yaml
 import raysys
 from benchmarks.services import free_port, kill_family, object_store, postgres, ray_processes, status_of, wait_until
 from raysys.data.generated import generate
-from raysys.runtime import environment
-from raysys.store.locations import locate
+from raysys.platform.locations import locate
+from raysys.platform.process import environment
 
 ROOT, DASHBOARD, KEY = Path(__file__).parent.parent, "http://127.0.0.1:8265", "a-key-for-this-benchmark"
 TABLES = ["--interactions=s3://shop/log.parquet", "--items=s3://shop/items.parquet"]

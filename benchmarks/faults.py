@@ -26,7 +26,7 @@ import typer
 import raysys
 from benchmarks.processes import COMMAND
 from benchmarks.services import Postgres, free_port, kill_family, postgres, ray_processes, status_of, wait_until
-from raysys.inference import Model
+from raysys import Model
 
 K, DEPTH, PAUSE = 10, 200, 0.1
 WHOLE = "the whole service"
@@ -37,7 +37,7 @@ class Shop:
 
     def __init__(self, url: str, models: list[Model]) -> None:
         self.client = httpx.Client(base_url=url, timeout=120, trust_env=False)
-        self.texts = [text for text in models[0].catalogue.texts if text][:8]
+        self.texts = [text for text in models[0].loaded.catalogue.texts if text][:8]
         self.expected = {
             model.name: dict(list(model.audience(self.texts, DEPTH).groupby("item_id"))) for model in models
         }

@@ -22,8 +22,8 @@ import typer
 import raysys
 from benchmarks.processes import COMMAND, PeakMemory, served
 from benchmarks.timing import milliseconds
+from raysys import Model
 from raysys.data.generated import generate
-from raysys.inference import Model
 from raysys.serving.schemas import MAX_BATCH
 
 LONG_ROWS = 1000  # long texts are timed up to this many rows
@@ -33,7 +33,7 @@ LIKES_A_USER = 12
 
 def inputs(model: Model, rows: int) -> Iterator[tuple[str, str, dict[str, pd.DataFrame]]]:
     """A verb, what its rows are, and its tables."""
-    random, texts = np.random.default_rng(0), np.array(list(filter(None, model.catalogue.texts)), dtype=object)
+    random, texts = np.random.default_rng(0), np.array(list(filter(None, model.loaded.catalogue.texts)), dtype=object)
     ids, short = [f"new-{row}" for row in range(rows)], random.choice(texts, rows)
     for verb in ("audience", "embed"):
         yield verb, "titles", {"items": pd.DataFrame({"item_id": ids, "text": short})}
@@ -41,13 +41,13 @@ def inputs(model: Model, rows: int) -> Iterator[tuple[str, str, dict[str, pd.Dat
         long = [" ".join(random.choice(texts, TITLES_IN_LONG)) for _ in ids]
         yield "audience", "long texts", {"items": pd.DataFrame({"item_id": ids, "text": long})}
         yield "recommend", "profiles", {"users": pd.DataFrame({"user_id": ids, "profile": short})}
-    known = model.load_shard(range(min(rows, model.manifest.users))).ids()
+    known = model.loaded.load_shard(range(min(rows, model.manifest.users))).ids()
     yield "recommend", "known users", {"users": pd.DataFrame({"user_id": known})}
     likes = {"user_id": random.choice(known[: 1 + rows // LIKES_A_USER], rows)}
     yield (
         "evaluate",
         "likes",
-        {"interactions": pd.DataFrame(likes | {"item_id": random.choice(model.catalogue.ids, rows)})},
+        {"interactions": pd.DataFrame(likes | {"item_id": random.choice(model.loaded.catalogue.ids, rows)})},
     )
     if rows > 1:  # one is too few to train on
         log, items = generate(users=1 + rows // LIKES_A_USER, items=max(80, rows // 100), likes=LIKES_A_USER)
@@ -102,8 +102,8 @@ def over_http(client: httpx.Client, model: Model, size: int) -> dict[tuple[str, 
 
 
 def other_routes(client: httpx.Client, model: Model, size: int) -> Iterator[tuple[str, str]]:
-    users = np.resize(model.load_shard(range(min(size, model.manifest.users))).ids(), size).tolist()
-    texts, repeats = np.resize([it for it in model.catalogue.texts if it], size).tolist(), 30 if size == 1 else 1
+    users = np.resize(model.loaded.load_shard(range(min(size, model.manifest.users))).ids(), size).tolist()
+    texts, repeats = np.resize([it for it in model.loaded.catalogue.texts if it], size).tolist(), 30 if size == 1 else 1
 
     def entries(make: Callable[[str, int], object]) -> Callable[[], list[Any]]:
         """Each call names other items, and the same ones as that call of every other route."""

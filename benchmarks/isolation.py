@@ -104,7 +104,7 @@ def nuisances(url: str, texts: list[str], users: list[str], items: list[str]) ->
 
 def main(folder: Path, seconds: float = 30, replicas: int = 1, only: str = "") -> None:
     model = raysys.load(folder)
-    texts = [text for text in model.catalogue.texts if text]
+    texts = [text for text in model.loaded.catalogue.texts if text]
     users = model.audience(texts[:1], MAX_BATCH)["user_id"].tolist()
     with ExitStack() as stack:
         url = stack.enter_context(served(folder, "--impressions", f"--replicas={replicas}"))
@@ -127,7 +127,7 @@ def main(folder: Path, seconds: float = 30, replicas: int = 1, only: str = "") -
         print(
             "| Beside | Audience: median, p99, ms | List: median, p99, ms | Requests | Peak GB | The others' replies |"
         )
-        for name, nuisance in nuisances(url, texts, users, model.catalogue.ids).items():
+        for name, nuisance in nuisances(url, texts, users, model.loaded.catalogue.ids).items():
             if only not in name:
                 continue
             statuses: Counter[Any] = Counter()

@@ -22,7 +22,7 @@ BATCH, STANDING = 250, 2000  # items in a request, and live at any time
 
 def main(folder: Path, churn: int = 0) -> None:
     model, numbers = raysys.load(folder), count()
-    texts = [text for text in model.catalogue.texts if text]
+    texts = [text for text in model.loaded.catalogue.texts if text]
     user = model.audience(texts[:1], 1)["user_id"].item()
     with served(folder) as url, httpx.Client(base_url=f"{url}/v1", timeout=120, trust_env=False) as client:
 

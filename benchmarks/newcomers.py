@@ -14,9 +14,9 @@ import typer
 
 import raysys
 from benchmarks.timing import milliseconds
-from raysys.evaluation import newcomers
+from raysys import Model
+from raysys.evaluation import new_users
 from raysys.evaluation.report import headline
-from raysys.inference import Model
 
 
 def latency(model: Model, history: pd.DataFrame) -> None:
@@ -45,7 +45,7 @@ def main(folder: Path, data: Path, every_user: bool = False) -> None:
     users, history, truth = (pd.read_parquet(data / f"new_user{name}.parquet") for name in ("s", "_history", "_truth"))
     latency(model, history)
     if every_user:
-        newcomers.RERANKED_USERS = newcomers.POOL_USERS = len(users)
+        new_users.RERANKED_USERS = new_users.POOL_USERS = len(users)
     results = model.evaluate(users=users, history=history, truth=truth, out=folder / "report")
     print(headline(results))
     found = results["new_users"]
@@ -56,7 +56,7 @@ def main(folder: Path, data: Path, every_user: bool = False) -> None:
             f"Scores of the {name}: Cohen's d {scores['cohens_d']:.2f}, calibration error {scores['calibration_error']}"
         )
     for likes, it in found["by_history"].items():
-        if versus := it["model_versus"].get(newcomers.UNRANKED):
+        if versus := it["model_versus"].get(new_users.UNRANKED):
             print(
                 f"NDCG gained by reranking at {likes} likes:",
                 {key: round(x, 4) for key, x in versus["difference"].items()},

@@ -17,10 +17,10 @@ import raysys
 from benchmarks.population import write_population
 from benchmarks.processes import PeakMemory, served, served_precision, train
 from benchmarks.timing import milliseconds
-from raysys.inference import Model
-from raysys.search.exact import exact_search
-from raysys.store.folder import USERS
-from raysys.store.rows import read_rows
+from raysys import Model
+from raysys.index.vectors import VectorIndex
+from raysys.model.folder import USERS
+from raysys.platform.rows import read_rows
 from raysys.training.epochs import batch_size
 
 K = 20
@@ -28,9 +28,12 @@ K = 20
 
 def search_quality(model: Model, texts: list[str]) -> tuple[np.ndarray, float, np.ndarray]:
     """The items' vectors, recall@K against the exact search, and the normaliser's relative errors."""
-    queries = model.network(texts).vectors
-    vectors, bias = read_rows(model.saved.files / USERS, range(model.manifest.users), "vectors", "bias").values()
-    exact, found = exact_search(torch.from_numpy(queries), vectors, bias, K), model.shard.search(queries, K)
+    queries = model.loaded.network(texts).vectors
+    vectors, bias = read_rows(model.loaded.saved.files / USERS, range(model.manifest.users), "vectors", "bias").values()
+    exact, found = (
+        VectorIndex(vectors, bias).search(torch.from_numpy(queries), K),
+        model.loaded.shard.search(queries, K),
+    )
     # Users with one history have one vector, so a hit is anyone who scores as well as the exact last.
     recall = (found.logits >= exact.logits.numpy()[:, -1:] - 1e-4).mean()
     return queries, float(recall), np.abs(np.expm1(found.log_sum - exact.log_sum.numpy()))
@@ -54,7 +57,7 @@ def main(
             ready = time.monotonic() - started
             precision = served_precision(url, new, fans)
     model = raysys.load(out / "model")
-    outcome, active = model.manifest.outcome, {user for _, user in sorted(model.shard.most_active(K))[-K:]}
+    outcome, active = model.manifest.outcome, {user for _, user in sorted(model.loaded.shard.most_active(K))[-K:]}
     baseline = np.mean([len(active & liked) / K for liked in fans])
     steps = math.ceil(outcome.epochs[0].items / batch_size(model.settings.train.batch_size, outcome.epochs[0].items))
     print(
@@ -68,8 +71,8 @@ def main(
 
     queries, recall, errors = search_quality(model, new["title"].tolist())
     each = iter(np.concatenate([queries, queries])[:, None])
-    single = milliseconds(lambda: model.shard.search(next(each), K), len(queries))
-    batched = milliseconds(lambda: model.shard.search(queries[:64], K), 5) / 64
+    single = milliseconds(lambda: model.loaded.shard.search(next(each), K), len(queries))
+    batched = milliseconds(lambda: model.loaded.shard.search(queries[:64], K), 5) / 64
     print(f"Search: {single:.1f} ms for one item, {batched:.2f} ms an item in batches of 64, recall@{K} {recall:.3f}")
     print(f"Normaliser's error: mean {errors.mean():.1%}, largest {errors.max():.1%}. Index: {outcome.indexes}")
 

@@ -17,7 +17,7 @@ import psutil
 import psycopg
 from s3fs import S3FileSystem
 
-from raysys.store.s3 import FileSystem
+from raysys.platform.s3 import FileSystem
 
 LOOPBACK = "127.0.0.1"
 

@@ -26,10 +26,11 @@ import raysys
 from benchmarks.cluster import KEY, TABLES, finished, job
 from benchmarks.hosts import GATEWAY, ROOT, Host, make_network, run_cut_off
 from benchmarks.services import object_store, postgres, status_of, wait_until
+from raysys.cluster.session import NO_REPORTS, SERVE
 from raysys.config import load_settings
 from raysys.data.generated import generate
-from raysys.model.hub import fetch
-from raysys.runtime import NO_REPORTS, SERVE, environment
+from raysys.encoders.hub import fetch
+from raysys.platform.process import environment
 
 PRESET = "fast"
 FIRST, SECOND = "s3://shop/first", "s3://shop/second"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from raysys.runtime import private_home
+from raysys.cluster.session import private_home
 
 AUTOSCALING = Path(__file__).with_name("local-autoscaling.yaml")
 

@@ -1,6 +1,6 @@
 """Cold-start recommendation on Ray."""
 
-from raysys.api import demo, distribute, evaluate, export, load, serve, train
+from raysys.api import Model, demo, distribute, evaluate, export, load, serve, train
 from raysys.errors import InputError, RaysysError
 
-__all__ = ["InputError", "RaysysError", "demo", "distribute", "evaluate", "export", "load", "serve", "train"]
+__all__ = ["InputError", "Model", "RaysysError", "demo", "distribute", "evaluate", "export", "load", "serve", "train"]

@@ -2,179 +2,194 @@
 
 from __future__ import annotations
 
+import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-
-from raysys.config import IMPRESSION_DAYS, ROLLBACK_HOURS, ReadSettings, Settings, load_settings
-from raysys.errors import InputError, check_k
+from raysys.config import ReadSettings, verbs
+from raysys.config.arguments import method_takes, takes
+from raysys.errors import InputError
+from raysys.platform.console import messages
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from pandas import DataFrame
 
-    from raysys.data.tables import Source
-    from raysys.inference import Model
-    from raysys.store.locations import Location
+    from raysys.model.folder import ModelFolder
+    from raysys.model.loaded import LoadedModel
 
-
-def messages(quiet: bool = False) -> Console:
-    """Standard error, where users' ids and paths are never read as markup."""
-    return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+DEMO_ITEM = "Waterproof two-person shelter for mountain treks"
 
 
-def train(
-    interactions: Source | Sequence[str | Path],
-    items: Source | Sequence[str | Path],
-    out: str | Location,
-    *,
-    users: Source | None = None,
-    config: str | Path | Settings | None = None,
-    settings: Mapping[str, Any] | None = None,
-    text_columns: Sequence[str] | None = None,
-    user_embeddings: Source | None = None,
-    item_embeddings: Source | None = None,
-    resume: bool = False,
-    warm_start: str | Location | None = None,
-    from_export: str | Location | None = None,
-    quiet: bool = False,
-) -> Model:
-    """Train a model and save it to the folder `out`. Tables are DataFrames, paths, s3:// URLs or lists of paths.
+class Model:
+    """A trained model, as `train`, `load` and `distribute` give it."""
 
-    `config` is a preset or a YAML file, and `settings` overrides it, as in `{"train.workers": 2}`.
-    `warm_start` is an earlier model to go on from, whose settings are then the defaults.
-    `from_export` is a folder that `export` wrote; its events, items and erasures are added to the tables.
-    """
-    from raysys.store.folder import absolute, open_model
+    def __init__(self, loaded: LoadedModel) -> None:
+        self.loaded, self.folder, self.manifest = loaded, loaded.saved.folder, loaded.manifest
+        self.name, self.settings = loaded.manifest.name, loaded.settings
 
-    previous = None if warm_start is None else open_model(warm_start).verify()
-    if previous and config is not None:
-        raise InputError("a warm start takes the earlier model's settings; use --set, and drop --config")
-    chosen = load_settings(previous.manifest.settings if previous else config, settings)
-    if text_columns:
-        chosen = chosen.with_values({"data.text_columns": list(text_columns)})
-    from raysys.data.exports import Export
-    from raysys.data.tables import Several, bare_values
+    @method_takes(verbs.Audience)
+    def audience(self, arguments: verbs.Audience) -> DataFrame:
+        """Each item's likeliest users: item_id, rank, user_id and score, which is p(user | item).
+
+        In a list of texts, the positions serve as ids.
+        """
+        from raysys.model.audiences import audiences
+
+        return _joined(audiences(self.loaded, arguments))
+
+    @method_takes(verbs.Embed)
+    def embed(self, arguments: verbs.Embed) -> DataFrame:
+        """item_id and embedding, in the backbone's space, of items taken as new."""
+        from raysys.model.embeddings import embeddings
+
+        return _joined(embeddings(self.loaded, arguments))
+
+    @method_takes(verbs.Recommend)
+    def recommend(self, arguments: verbs.Recommend) -> DataFrame:
+        """Each user's best items that they have not met: user_id, rank, item_id, score and the evidence used."""
+        from raysys.model.recommendations import recommendations
+
+        return _joined(recommendations(self.loaded, arguments))
+
+    @method_takes(verbs.RecommendOne)
+    def recommend_one(self, arguments: verbs.RecommendOne) -> DataFrame:
+        """`recommend` for one user, without the cost of reading tables."""
+        from raysys.model.recommendations import one_recommendation
+
+        return one_recommendation(self.loaded, arguments)
+
+    @method_takes(verbs.Scoring)
+    def evaluate(self, arguments: verbs.Scoring) -> dict[str, Any]:
+        """Score known users on the unseen likes of `interactions`, and new users on `truth`, beside baselines."""
+        from raysys.evaluation.tables import evaluate_tables
+
+        return evaluate_tables(self.loaded, arguments)
+
+
+@takes(verbs.Train)
+def train(arguments: verbs.Train) -> Model:
+    """Train a model and save it. Tables are DataFrames, paths, s3:// URLs or lists of paths."""
     from raysys.training.job import run_training
 
-    log, catalogue = (it if (paths := bare_values(it)) is None else Several(paths) for it in (interactions, items))
-    embeddings = user_embeddings, item_embeddings
-    exported = None if from_export is None else Export.open(from_export)
-    run_training(log, catalogue, users, exported, absolute(out), chosen, embeddings, resume, previous, messages(quiet))
-    from raysys.inference import Model
-
-    return Model(open_model(out))
+    return _in_process(run_training(arguments), None)
 
 
-def load(model: str | Location, read: ReadSettings | None = None) -> Model:
-    """Open a model folder. The model answers in this process, without Ray."""
-    from raysys.store.folder import open_model
+def load(model: verbs.Place, read: ReadSettings | None = None) -> Model:
+    """Open a model folder. The model answers in this process, without Ray.
 
-    saved = open_model(model).verify()
-    from raysys.inference import Model
+    `read` says how tables are read. Columns named in training are recognised without it.
+    """
+    from raysys.model.folder import open_model
 
-    return Model(saved, read)
+    return _in_process(open_model(model).verify(), read)
 
 
-def distribute(
-    model: str | Location, workers: int | None, read: ReadSettings | None = None
-) -> AbstractContextManager[Model]:
+@contextmanager
+def distribute(model: verbs.Place, workers: int | None, read: ReadSettings | None = None) -> Iterator[Model]:
     """A model for a `with` block, whose users and work are spread over Ray actors. With None, it is just `load`."""
     if workers is None:
-        return nullcontext(load(model, read))
-    from raysys.distributed import distributed
-    from raysys.store.folder import open_model
+        yield load(model, read)
+        return
+    from raysys.cluster.distributed import distributed
+    from raysys.model.folder import open_model
 
-    return distributed(open_model(model).verify(), workers, read)
-
-
-def evaluate(
-    model: str | Location | None = None,
-    interactions: Source | None = None,
-    *,
-    out: str | Location | None = None,
-    k: int | None = None,
-    users: Source | None = None,
-    history: Source | None = None,
-    truth: Source | None = None,
-    recommendations: Source | None = None,
-    items: Source | None = None,
-    split: str | None = None,
-    workers: int | None = None,
-    read: ReadSettings | None = None,
-) -> dict[str, Any]:
-    """Score a model, or any system's `recommendations`, and write metrics.json and report.html to `out`.
-
-    With `split` (`time` or `random`), the model's settings are trained anew on that split of `interactions`.
-    """
-    from raysys.store.locations import locate, remove
-
-    check_k(1 if k is None else k)
-    if model is None or recommendations is not None:
-        if model is not None or recommendations is None or truth is None or items is None:
-            raise InputError("pass either --model, or --recommendations with --truth and --items")
-        from raysys.evaluation.external import evaluate_lists
-        from raysys.evaluation.report import write_report
-
-        results, per_user = evaluate_lists(recommendations, truth, items, interactions, k or 10, read or ReadSettings())
-        if out is not None:
-            write_report(results, per_user, locate(out))
-        return results
-    if split is None:
-        with distribute(model, workers, read) as loaded:
-            return loaded.evaluate(interactions, k, out, users=users, history=history, truth=truth, items=items)
-    loaded = load(model, read)
-    if split not in ("time", "random") or interactions is None or items is None or k not in (None, 20):
-        raise InputError("--split is time or random, needs --interactions and --items, and scores the top 20")
-    if loaded.manifest.imported_backbone:
-        raise InputError("--split cannot refit imported embeddings; train with them and --set data.split=time")
-    values = {"data.split": split, "data.refit": False, "read": read.model_dump(exclude_defaults=True) if read else {}}
-    # Beside the model, since a cluster's workers need storage that they share.
-    scratch = loaded.folder.with_name(f".raysys-{uuid.uuid4().hex}")
-    try:
-        trial = train(interactions, items, scratch / "model", users=users, config=loaded.settings, settings=values)
-        return trial.evaluate(None, k, out)
-    finally:
-        remove(scratch)
+    with distributed(open_model(model).verify(), workers, read) as loaded:
+        yield Model(loaded)
 
 
-def serve(
-    model: str | Location,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    shards: int = 1,
-    replicas: int = 1,
-    database: str | None = None,
-    impressions: bool = False,
-    impression_days: float = IMPRESSION_DAYS,
-    rollback_hours: float = ROLLBACK_HOURS,
-) -> AbstractContextManager[str]:
-    """Serve a model for the length of a `with` block, which receives the URL. Port 0 picks a free one.
+@takes(verbs.Evaluate)
+def evaluate(arguments: verbs.Evaluate) -> dict[str, Any]:
+    """Score a model, or any system's `recommendations`, and write metrics.json and report.html to `out`."""
+    if arguments.model is None or arguments.recommendations is not None:
+        from raysys.evaluation.external import evaluate_recommendations
 
-    Items, events and removals are kept in `database`: by default the SQLite file raysys.db beside the model folder.
-    """
-    from raysys.serving.arguments import Arguments
+        return evaluate_recommendations(arguments)
+    if arguments.split is not None:
+        return _evaluate_on_split(load(arguments.model, arguments.read), arguments)
+    with distribute(arguments.model, arguments.workers, arguments.read) as model:
+        return model.evaluate(**vars(verbs.Scoring.of(arguments)))
+
+
+@takes(verbs.Serve)
+def serve(arguments: verbs.Serve) -> AbstractContextManager[str]:
+    """Serve a model for the length of a `with` block, which receives the URL."""
     from raysys.serving.run import running
 
-    given = {"model": str(model), "shards": shards, "replicas": replicas, "impressions": impressions}
-    given |= {"impression_days": impression_days, "rollback_hours": rollback_hours}
-    return running(Arguments.checked(given | ({"database": database} if database else {})), host, port)
+    return running(arguments)
 
 
-def export(database: str, out: str | Location) -> dict[str, int]:
+@takes(verbs.Export)
+def export(arguments: verbs.Export) -> dict[str, int]:
     """Write a service's items, events, impressions, removed users and online metrics to a folder; count their rows."""
     from raysys.live.export import export_tables
-    from raysys.store.locations import locate
+    from raysys.platform.locations import locate
 
-    return export_tables(database, locate(out))
+    return export_tables(arguments.database, locate(arguments.out))
 
 
-def demo(encoder: str | None = None) -> pd.DataFrame:
+@takes(verbs.Demo)
+def demo(arguments: verbs.Demo) -> DataFrame:
     """Train on a generated shop, serve it, and return a new item's audience as fetched over HTTP."""
-    from raysys.quickstart import run_demo
+    import httpx
+    import pandas as pd
 
-    return run_demo(encoder)
+    from raysys.cluster.session import ray_session
+    from raysys.data.generated import generate
+
+    say = messages().print
+    say("Training on a generated shop. No user or item is real; a user's id names their planted taste.")
+    settings: dict[str, object] = {"train.epochs": 2, "ranking.steps": 100, "data.refit": False}
+    if arguments.encoder:
+        settings["encoder.model"] = arguments.encoder
+    with tempfile.TemporaryDirectory(prefix="raysys-demo-") as folder, ray_session():
+        model = train(*generate(), Path(folder, "model"), config="fast", settings=settings)
+        say("Starting Ray Serve with 2 user shards")
+        with serve(model.folder, port=0, shards=2, database=f"{folder}/raysys.db") as url:
+            say(f'POST {url}/v1/audience for the new item "{DEMO_ITEM}"')
+            body = {"items": [{"id": "new", "text": DEMO_ITEM}], "k": 10}
+            reply = httpx.post(f"{url}/v1/audience", json=body, timeout=60, trust_env=False).raise_for_status()
+    return pd.DataFrame(reply.json()["results"][0]["users"]).rename(columns={"id": "user_id"})
+
+
+def _in_process(saved: ModelFolder, read: ReadSettings | None) -> Model:
+    from raysys.cluster.devices import usable_device
+    from raysys.model.loaded import LoadedModel
+
+    return Model(LoadedModel(saved, usable_device(), read))
+
+
+def _joined(frames: Iterable[DataFrame]) -> DataFrame:
+    import pandas as pd
+
+    first, *more = frames
+    return pd.concat([first, *more], ignore_index=True) if more else first
+
+
+def _evaluate_on_split(model: Model, arguments: verbs.Evaluate) -> dict[str, Any]:
+    """Train the model's settings anew on that split of the interactions, and report what training held out."""
+    from raysys.platform.locations import remove
+
+    interactions, items = arguments.interactions, arguments.items
+    if (
+        arguments.split not in ("time", "random")
+        or interactions is None
+        or items is None
+        or arguments.k not in (None, 20)
+    ):
+        raise InputError("--split is time or random, needs --interactions and --items, and scores the top 20")
+    if model.manifest.imported_backbone:
+        raise InputError("--split cannot refit imported embeddings; train with them and --set data.split=time")
+    read = arguments.read.model_dump(exclude_defaults=True) if arguments.read else {}
+    values = {"data.split": arguments.split, "data.refit": False, "read": read}
+    # Beside the model, since a cluster's workers need storage that they share.
+    scratch = model.folder.with_name(f".raysys-{uuid.uuid4().hex}")
+    try:
+        trial = train(
+            interactions, items, scratch / "model", users=arguments.users, config=model.settings, settings=values
+        )
+        return trial.evaluate(k=arguments.k, out=arguments.out)
+    finally:
+        remove(scratch)

@@ -30,8 +30,3 @@ def describe(error: ValidationError) -> str:
     path = ".".join(map(str, fault["loc"]))
     cause = "unknown setting" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
     return f"{path}: {cause}" if path else cause
-
-
-def check_k(k: int) -> None:
-    if k < 1:
-        raise InputError(f"k must be at least 1, got {k}")

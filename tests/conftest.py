@@ -9,8 +9,9 @@ from playwright.sync_api import sync_playwright
 
 import raysys
 from benchmarks import services
+from raysys.cluster.session import ray_session
 from raysys.data.generated import generate
-from raysys.runtime import ray_session
+from tests.released.copies import RELEASES, copy_release
 from tests.tiny import FAMILIES, save_tiny_model
 
 # Test files run side by side, and an idle OpenMP thread would spin on a core that another needs.
@@ -19,6 +20,14 @@ torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts a Ray of its own has to carry the mark itself."""
+    for item in items:
+        if "local_ray" in item.fixturenames:
+            item.add_marker(pytest.mark.ray)
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +78,12 @@ def shop():
 def model(local_ray, shop, small, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained") / "model"
     return raysys.train(*shop, out, settings=small | {"train.workers": 2}, quiet=True)
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """A loaded model that takes no Ray to get."""
+    return raysys.load(copy_release(RELEASES[0], tmp_path_factory.mktemp("stored") / "release") / "model").loaded
 
 
 @pytest.fixture(scope="session")

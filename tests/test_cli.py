@@ -129,9 +129,10 @@ def can_trace_in_a_namespace():
     )
 
 
+@pytest.mark.ray
 @pytest.mark.skipif(not can_trace_in_a_namespace(), reason="needs strace, iproute2 and root")
 def test_the_demo_answers_and_tries_to_reach_nothing_but_loopback(tiny, tmp_path):
-    isolated = ["unshare", "--net", "--mount", sys.executable, ROOT / "tests" / "isolated.py", tmp_path]
+    isolated = ["unshare", "--net", "--mount", sys.executable, ROOT / "tests" / "cluster" / "isolated.py", tmp_path]
     with own_environment(HF_HUB_OFFLINE="0") as variables:
         command = [*isolated, "raysys", "demo", "--encoder", tiny["bert"]]
         result = subprocess.run(command, env=variables, capture_output=True, text=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import raysys
-from raysys import parts
+from raysys.cluster import devices
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TEXTS = ["Compact tent", "Vintage guitar"]
@@ -28,8 +28,8 @@ def test_bfloat16_on_cuda_follows_float32_on_the_cpu(
     )
 
     on_cuda = cuda.audience(TEXTS, k=301).set_index(["item_id", "user_id"])["score"]
-    assert cuda.shard.segments[0].device.type == cuda.network.encoder.device.type == "cuda"
-    monkeypatch.setattr(parts, "default_device", lambda: torch.device("cpu"))
+    assert cuda.loaded.shard.segments[0].device.type == cuda.loaded.network.encoder.device.type == "cuda"
+    monkeypatch.setattr(devices, "usable_device", lambda: torch.device("cpu"))
     on_cpu = raysys.load(cuda.folder).audience(TEXTS, k=301).set_index(["item_id", "user_id"])["score"]
     assert (on_cuda - on_cpu).abs().groupby("item_id").sum().max() < 0.05
 

@@ -14,10 +14,10 @@ import pandas as pd
 import pytest
 
 import raysys
-from raysys import api
 from raysys.cli import app
 from raysys.config import load_settings
 from raysys.data.generated import generate
+from raysys.training import job
 from tests.processes import ROOT
 
 ONE_WORKER = {"train.workers": 1}
@@ -44,7 +44,7 @@ def here(local_ray, small, tmp_path, monkeypatch):
     tiny = load_settings(None, {key: value for key, value in small.items() if key != "data.text_columns"})
     tiny = tiny.with_values({"data.refit": False})
     monkeypatch.setattr(
-        api, "load_settings", lambda config, values: load_settings(config or tiny, (values or {}) | ONE_WORKER)
+        job, "load_settings", lambda config, values: load_settings(config or tiny, (values or {}) | ONE_WORKER)
     )
     return tmp_path
 
@@ -101,7 +101,7 @@ def test_each_public_data_set_is_read_whole(here, monkeypatch):
         ] == titles
         raise InterruptedError
 
-    monkeypatch.setattr("raysys.data.prepare.plan_holdout", stop)
+    monkeypatch.setattr("raysys.training.driver.plan_holdout", stop)
     shown = commands("docs/data.md", "raysys")
     assert len(shown) == 6
     for words in shown:
@@ -143,7 +143,7 @@ def test_new_items_come_back_in_the_space_of_implicits_factors(here, shop, tmp_p
     exec(*blocks("docs/existing-recommender.md", "python"), names)
     trained, new = names["model"], names["new"]
 
-    kept = trained.catalogue.tensors["embeddings"][trained.catalogue.rows(warm["item_id"].tolist())]
+    kept = trained.loaded.catalogue.columns.embeddings.base[trained.loaded.catalogue.rows(warm["item_id"].tolist())]
     np.testing.assert_array_equal(kept, factors)
 
     embeddings = np.stack(new["embedding"])

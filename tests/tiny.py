@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 from raysys.data.generated import STYLES, TOPICS
-from raysys.model.prompt import CLOSING, OPENING
+from raysys.encoders.prompt import CLOSING, OPENING
 
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
 FAMILIES = {

@@ -14,8 +14,8 @@ from benchmarks.speed.machine import share_of_limits
 from benchmarks.speed.setting import Result, Setting, agreement, per_second
 from benchmarks.timing import milliseconds
 from raysys.config import EncoderSettings
-from raysys.model.encoder import frozen_encoder, load_encoder
-from raysys.model.hub import fetch
+from raysys.encoders.encoder import frozen_encoder, load_encoder
+from raysys.encoders.hub import fetch
 
 BATCH = 32
 

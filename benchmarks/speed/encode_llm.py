@@ -11,9 +11,9 @@ from transformers import AutoModel, AutoTokenizer
 import raysys
 from benchmarks.speed.setting import Result, Setting, agreement, per_second
 from raysys.config import EncoderSettings
-from raysys.model.prompt import CLOSING, OPENING
-from raysys.store.folder import ENCODER
-from raysys.store.rows import load_tensors, under
+from raysys.encoders.prompt import CLOSING, OPENING
+from raysys.model.folder import ENCODER
+from raysys.platform.rows import load_tensors, under
 
 BATCH = 32
 
@@ -42,7 +42,7 @@ class PlainLlm:
 
 def compare(setting: Setting) -> list[Result]:
     model, texts = raysys.load(setting.llm_model()), setting.titles(256)
-    peer, ours = PlainLlm(model.settings.encoder), model.network.encoder
+    peer, ours = PlainLlm(model.settings.encoder), model.loaded.network.encoder
     adapters = under("encoder.model.", load_tensors(model.folder / ENCODER))
     assert not peer.model.base_model.model.load_state_dict(adapters, strict=False).unexpected_keys
     peer.model = peer.model.merge_and_unload().eval()

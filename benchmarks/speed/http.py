@@ -17,8 +17,8 @@ import uvloop
 from benchmarks.processes import PeakMemory, served
 from benchmarks.services import free_port, status_of, wait_until
 from benchmarks.speed.setting import Result, Setting
-from raysys.store.folder import MANIFEST, open_model
-from raysys.store.locations import write_whole
+from raysys.model.folder import MANIFEST, open_model
+from raysys.platform.locations import write_whole
 
 USERS, CLIENTS, SECONDS = 1_000_000, 64, 20
 

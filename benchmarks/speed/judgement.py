@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import raysys
 from benchmarks.speed.setting import Result, Setting
 from benchmarks.timing import milliseconds
-from raysys.inference import Model
+from raysys import Model
 
 CANDIDATES = 20
 PROMPT_TOKENS = 274  # ColdLLM's mean on CiteULike, in FilterLLM's Table 2
@@ -25,19 +25,16 @@ class Judge:
         self.answers = [self.tokenizer.encode(word, add_special_tokens=False)[0] for word in (" Yes", " No")]
 
     def candidates(self, item: int) -> list[str]:
-        (users,) = self.model.load_shard(range(self.model.manifest.users)).segments
-        scores = users.embeddings @ self.model.catalogue.tensors["regressed"][item]
+        (users,) = self.model.loaded.load_shard(range(self.model.manifest.users)).segments
+        scores = users.embeddings @ self.model.loaded.catalogue.columns.regressed.base[item]
         return users.directory.ids_of(scores.topk(CANDIDATES).indices.numpy()).tolist()
 
     def prompt(self, user: str, item: int) -> list[int]:
         """The user's likes, those nearest to the item first, repeated if they are too few to fill the prompt."""
-        catalogue = self.model.catalogue
-        liked = self.model.shard.look_up([user], len(catalogue)).history.indices
-        nearest = liked[
-            (catalogue.tensors["features"][liked] @ catalogue.tensors["features"][item])
-            .argsort(descending=True)
-            .numpy()
-        ]
+        catalogue = self.model.loaded.catalogue
+        liked = self.model.loaded.shard.look_up([user]).history.indices
+        features = catalogue.columns.features.base
+        nearest = liked[(features[liked] @ features[item]).argsort(descending=True).numpy()]
         question = self.tokenizer.encode(f'. Will the user like "{catalogue.texts[item]}"? Answer Yes or No. Answer:')
         history = self.tokenizer.encode(
             "A user liked " + "; ".join(catalogue.texts[row] for row in np.resize(nearest, 100))

@@ -3,8 +3,8 @@
 import torch
 
 from benchmarks.timing import milliseconds
-from raysys.memory import tune_heap
-from raysys.model.int8 import Int8Matrix
+from raysys.encoders.int8 import Int8Matrix
+from raysys.platform.memory import tune_heap
 
 
 def memory_gigabytes_a_second() -> float:

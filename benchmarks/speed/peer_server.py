@@ -18,11 +18,11 @@ from pydantic_core import to_json
 from sentence_transformers import SentenceTransformer
 
 import raysys
-from raysys.memory import tune_heap
-from raysys.model.hub import fetch
+from raysys.encoders.hub import fetch
+from raysys.model.folder import USERS
+from raysys.platform.memory import tune_heap
+from raysys.platform.rows import read_rows
 from raysys.serving.schemas import AudienceRequest
-from raysys.store.folder import USERS
-from raysys.store.rows import read_rows
 
 BLAS_FROM = 8  # queries; below, FAISS's plain loop is the faster
 
@@ -30,10 +30,10 @@ BLAS_FROM = 8  # queries; below, FAISS's plain loop is the faster
 def main(folder: str, port: int) -> None:
     tune_heap()
     model = raysys.load(folder)
-    rows, head = range(model.manifest.users), model.network.head
+    rows, head = range(model.manifest.users), model.loaded.network.head
     encoder = SentenceTransformer(str(fetch(model.settings.encoder.model).folder), device="cpu")
     vectors, bias = read_rows(model.folder / USERS, rows, "vectors", "bias").values()
-    index, ids = faiss.IndexFlatIP(vectors.shape[1] + 1), model.load_shard(rows).ids()
+    index, ids = faiss.IndexFlatIP(vectors.shape[1] + 1), model.loaded.load_shard(rows).ids()
     index.add(torch.cat([vectors, bias[:, None]], 1).numpy())
     waiting: asyncio.Queue[tuple[str, asyncio.Future[Any]]] = asyncio.Queue()
 

@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks.speed.setting import Result, Setting
 from benchmarks.timing import milliseconds
 from raysys.config import Settings
-from raysys.model.hub import fetch
-from raysys.newcomers.reranker import Reranker
+from raysys.encoders.hub import fetch
+from raysys.recommend.reranker import Reranker
 
 
 def compare(setting: Setting) -> list[Result]:

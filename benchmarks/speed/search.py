@@ -17,8 +17,8 @@ from benchmarks.scale import K, search_quality
 from benchmarks.speed.machine import share_of_limits
 from benchmarks.speed.setting import Result, Setting
 from benchmarks.timing import milliseconds
-from raysys.store.folder import USERS
-from raysys.store.rows import read_rows
+from raysys.model.folder import USERS
+from raysys.platform.rows import read_rows
 
 
 def peers(table: torch.Tensor, index: faiss.Index, queries: np.ndarray) -> Iterator[tuple[str, Callable[[], object]]]:
@@ -45,7 +45,7 @@ def compare(setting: Setting) -> list[Result]:
         for name, call in peers(table, flat, np.pad(queries[:size], ((0, 0), (0, 1)), constant_values=1)):
             times[name] = min(times.get(name, np.inf), round(milliseconds(call, 5), 1))
         batches = cycle(np.split(queries, len(queries) // size))
-        ours = milliseconds(lambda: model.shard.search(next(batches), K), 40)  # noqa: B023
+        ours = milliseconds(lambda: model.loaded.shard.search(next(batches), K), 40)  # noqa: B023
         details: dict[str, object] = times | {
             "recall": round(recall, 4),
             "largest normaliser error": round(float(errors.max()), 4),

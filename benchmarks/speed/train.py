@@ -11,15 +11,15 @@ from scipy import sparse
 
 from benchmarks.speed.encode_llm import PlainLlm
 from benchmarks.speed.setting import Result, Setting
+from raysys.audience.head import Head
+from raysys.audience.network import Network
+from raysys.audience.vocabulary import FullVocabulary
+from raysys.cluster.session import LOOPBACK
 from raysys.config import load_settings
-from raysys.group import Group
-from raysys.hardware import training_dtype
-from raysys.model.adapters import add_adapters
-from raysys.model.encoder import load_encoder
-from raysys.model.head import Head
-from raysys.model.network import Network
-from raysys.model.vocabulary import FullVocabulary
-from raysys.runtime import LOOPBACK
+from raysys.encoders.adapters import add_adapters
+from raysys.encoders.encoder import load_encoder
+from raysys.platform.group import Group
+from raysys.platform.hardware import training_dtype
 from raysys.training.engine import Engine
 from raysys.training.learner import ItemBatch, Learner
 

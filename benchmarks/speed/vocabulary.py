@@ -16,10 +16,10 @@ from torch.nn.functional import normalize
 from benchmarks.speed.setting import Result, Setting
 from benchmarks.speed.train import CPU, join_group
 from benchmarks.timing import milliseconds
+from raysys.audience.head import Head
+from raysys.audience.network import Network
+from raysys.audience.sampled import SampledVocabulary
 from raysys.config import Settings
-from raysys.model.head import Head
-from raysys.model.network import Network
-from raysys.model.sampled import SampledVocabulary
 from raysys.training.engine import Engine
 from raysys.training.learner import ItemBatch, Learner
 

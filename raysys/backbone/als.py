@@ -9,7 +9,7 @@ from torch import Tensor
 
 from raysys.backbone.matrices import Embeddings, revalued, to_torch
 from raysys.config import BackboneSettings
-from raysys.group import Group
+from raysys.platform.group import Group
 
 GRADIENT_STEPS = 3
 BLOCK = 1 << 14  # users solved at once

@@ -11,7 +11,7 @@ from torch.nn.functional import embedding, softplus
 from raysys.backbone.graph import GraphModel
 from raysys.backbone.matrices import Embeddings
 from raysys.config import BackboneSettings
-from raysys.group import Group
+from raysys.platform.group import Group
 
 # Averaging over the graph regularises LightGCN, and slows it; the others need a penalty instead.
 RATES = {"mf": 0.02, "ngcf": 0.05, "lightgcn": 0.05}

@@ -1,12 +1,16 @@
 """Eq. 5 for one new row: its embedding from those of its partners, with everything else left as it is."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 CONFIDENCE = 40.0
 DAMPING = 0.5  # of the Gram matrix's mean eigenvalue
+FOLDED_LIKES = 64
 
 
 class Ridge(NamedTuple):
@@ -42,6 +46,16 @@ def least_squares(partners: Tensor, whiten: Tensor) -> Tensor:
     whitened = partners @ whiten
     system = whitened @ whitened.mT + torch.eye(partners.shape[1], device=partners.device) / CONFIDENCE
     return (whitened.mT @ torch.linalg.solve(system, system.new_ones(*system.shape[:2], 1)))[..., 0]
+
+
+def liked_embeddings(likes: sparse.csr_array, embeddings_of: Callable[[Tensor], Tensor]) -> Tensor:
+    """[users, at most FOLDED_LIKES, width], padded with zeros. A longer history is thinned evenly."""
+    lengths = np.diff(likes.indptr)[:, None]
+    place = np.arange(min(FOLDED_LIKES, max(1, lengths.max(initial=0))))
+    is_like = place < lengths
+    picked = likes.indptr[:-1, None] + place * np.maximum(lengths, FOLDED_LIKES) // FOLDED_LIKES
+    rows = np.append(likes.indices, 0)[np.where(is_like, picked, -1)]
+    return embeddings_of(torch.from_numpy(rows).long()) * torch.from_numpy(is_like)[..., None]
 
 
 class FoldIn(NamedTuple):

@@ -10,7 +10,7 @@ from torch.nn.functional import dropout, leaky_relu, normalize
 
 from raysys.backbone.matrices import Embeddings, to_torch
 from raysys.config import BackboneSettings
-from raysys.group import Group
+from raysys.platform.group import Group
 
 LAYERS = {"ngcf": 1, "lightgcn": 3}
 NGCF_DROPOUT = 0.1

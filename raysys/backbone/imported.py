@@ -40,8 +40,8 @@ def open_imported(users: Source | None, items: Source | None, options: ReadSetti
     if users is None or items is None:
         raise InputError("--user-embeddings and --item-embeddings go together")
     tables = (
-        Table(users, "user-embeddings", [USER, EMBEDDING], options=options).pinned(),
-        Table(items, "item-embeddings", [ITEM, EMBEDDING], options=options).pinned(),
+        Table(users, "user-embeddings", [USER, EMBEDDING], options=options).listed(),
+        Table(items, "item-embeddings", [ITEM, EMBEDDING], options=options).listed(),
     )
     widths = [int(_lengths(table.first().frame).median()) for table in tables]
     if widths[0] != widths[1] or not widths[0]:

@@ -15,9 +15,6 @@ from raysys.errors import InputError, describe
 
 __all__ = ["EncoderSettings", "LoraSettings", "ReadSettings", "RerankSettings", "Role", "Settings", "TableName"]
 
-IMPRESSION_DAYS = 90.0
-ROLLBACK_HOURS = 72.0
-
 PRESETS = files("raysys") / "presets"
 
 
@@ -106,7 +103,7 @@ class ColdSettings(Section):
 
 class RankingSettings(Section):
     blend: bool = Field(True, description="Blend several signals; false ranks by the backbone alone.")
-    steps: int = Field(600, ge=1, description="Optimiser steps that fit each blend.")
+    steps: int = Field(600, ge=1, description="Optimiser steps that fit each scorer.")
     spread: float = Field(
         0.0, ge=0, le=10, description="Trades accuracy for exposure: this times log likes is taken off."
     )

@@ -64,7 +64,7 @@ class ProfileSettings(Section):
 
 
 class RerankSettings(Section):
-    enabled: bool = Field(False, description="Rerank each newcomer's best candidates with a cross-encoder.")
+    enabled: bool = Field(False, description="Rerank each new user's best candidates with a cross-encoder.")
     model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", description="The cross-encoder: hub name or folder.")
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
     max_tokens: int = Field(64, ge=8, description="Tokens of a user and an item together.")

@@ -9,5 +9,5 @@ def values_of(cell: object) -> list[str]:
     """A cell such as `Comedy|Drama` counts as a list."""
     if cell is None:
         return []
-    parts = map(value_text, cell_text(cell).replace(LIST_SEPARATOR, "|").split("|"))
-    return [value for value in parts if 0 < len(value) <= MAX_VALUE]
+    values = map(value_text, cell_text(cell).replace(LIST_SEPARATOR, "|").split("|"))
+    return [value for value in values if 0 < len(value) <= MAX_VALUE]

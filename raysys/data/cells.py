@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 
 from raysys.data.batch import Batch
+from raysys.data.numbers import AMBIGUOUS, with_decimal_point
 
 NULLS = ["NULL", "null", "\\N", "NaN", "nan"]  # as databases and data frames write an empty number or time
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
@@ -27,10 +28,13 @@ def numbers(batch: Batch, column: str) -> pd.Series:
     if column not in batch.frame:
         return pd.Series(np.nan, batch.frame.index)
     cells = filled(batch.frame[column])
-    ambiguous = cells.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")
-    batch.refuse(ambiguous, f"{column} {{}} is ambiguous; drop the comma", cells)
-    values = floats(cells.str.replace(",", "."))
+    if (has_comma := cells.str.contains(",", regex=False)).any():
+        ambiguous = cells.str.fullmatch(AMBIGUOUS)
+        batch.refuse(ambiguous, f"{column} {{}} is ambiguous; drop the comma", cells)
+        spellings = {cell: with_decimal_point(cell) for cell in cells[has_comma].unique()}
+        cells = cells.mask(has_comma, cells.map(spellings))[~ambiguous]
+    values = floats(cells)
     if values.isna().all():
         values = cells.str.lower().map(TRUTHS).astype(float)
     batch.refuse(~np.isfinite(values), f"{column} {{}} is not a number", cells)
-    return values.where(np.isfinite(values) & ~ambiguous).reindex(batch.frame.index)
+    return values.where(np.isfinite(values)).reindex(batch.frame.index)

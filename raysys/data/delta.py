@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from raysys.data.columns import cell_text
 from raysys.errors import InputError, first_line
-from raysys.store.locations import Location, copy, file_sizes
+from raysys.platform.locations import Location, copy, file_sizes
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable

@@ -12,7 +12,7 @@ from raysys.data.interactions import interactions_table
 from raysys.data.items import items_table
 from raysys.data.tables import Table
 from raysys.errors import InputError
-from raysys.store.locations import Location, fetched, locate
+from raysys.platform.locations import Location, fetched, locate
 
 EVENTS, ITEMS, REMOVED_USERS = "events.parquet", "items.parquet", "removed_users.parquet"
 TYPE_WEIGHTS = b"raysys.types"  # in the metadata of the events: the weight that each type had in the service
@@ -33,7 +33,7 @@ class Export(NamedTuple):
     @classmethod
     def behind(cls, log: Table) -> list["Export"]:
         """The exports whose events are among the files of a log."""
-        files = [part.source for part in log.parts()]
+        files = [part.source for part in log.by_file()]
         folders = [file.parent for file in files if isinstance(file, Location) and file.name == EVENTS]
         return [cls(folder) for folder in folders if (folder / REMOVED_USERS).is_file()]
 

@@ -21,11 +21,13 @@ class Opinions(NamedTuple):
     weight: np.ndarray  # negative for a dislike, and never zero
     time: np.ndarray  # when they first met; NaN if that is not known
 
-    def by_user(self) -> dict[Any, dict[Any, float]]:
-        found: dict[Any, dict[Any, float]] = {}
-        for user, item, weight in zip(self.user.tolist(), self.item.tolist(), self.weight.tolist(), strict=True):
-            found.setdefault(user, {})[item] = weight
-        return found
+    def where(self, chosen: np.ndarray) -> "Opinions":
+        return Opinions(*(column[chosen] for column in self))
+
+    def latest(self, count: int) -> "Opinions":
+        """Each user's last `count`."""
+        later_ones = pd.Series(self.user).groupby(self.user).cumcount(ascending=False)
+        return self.where(later_ones.to_numpy() < count)
 
 
 class _Tally(NamedTuple):
@@ -63,8 +65,8 @@ class History(NamedTuple):
         return cls.of(user, item, Action.VIEW, 1.0, np.nan)
 
     @classmethod
-    def joined(cls, parts: Sequence["History"]) -> "History":
-        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else NOTHING
+    def joined(cls, histories: Sequence["History"]) -> "History":
+        return cls(*map(np.concatenate, zip(*histories, strict=True))) if histories else NOTHING
 
     def where(self, chosen: np.ndarray | slice) -> "History":
         return History(*(column[chosen] for column in self))
@@ -94,6 +96,20 @@ class History(NamedTuple):
         np.fmin.at(first_time, pair, events.time)
         said = weight != 0
         return Opinions(events.user[first[said]], events.item[first[said]], weight[said], first_time[said])
+
+    def opinions_after(self, trained: "History") -> Opinions:
+        """Of the pairs in this history, in its order of time, given what a model was `trained` on.
+
+        Events without a time are the newest here.
+        """
+        if not len(self.user):
+            return NO_OPINIONS
+        opinions = trained.merge(self).opinions()
+        in_order = self.where(self.time.argsort(kind="stable"))
+        met = dict.fromkeys(zip(in_order.user.tolist(), in_order.item.tolist(), strict=True))
+        place = {pair: number for number, pair in enumerate(met)}
+        places = [place[pair] for pair in zip(opinions.user.tolist(), opinions.item.tolist(), strict=True)]
+        return opinions.where(np.argsort(places))
 
     def condensed(self) -> "History":
         """One event for each action and pair. Whatever is added later, it gives the same likes as the whole."""
@@ -168,3 +184,4 @@ def damp(weights: np.ndarray) -> np.ndarray:
 
 
 NOTHING = History.of(np.zeros(0, int), [], [], [], [])
+NO_OPINIONS = NOTHING.opinions()

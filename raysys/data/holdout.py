@@ -9,7 +9,7 @@ import pandas as pd
 
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
-from raysys.store.locations import Location, write_whole
+from raysys.platform.locations import Location, write_whole
 
 BLOCK = 1 << 20
 HELD_OUT = 0.2  # of items and of the other items' pairs, as in the paper; of all pairs in a split by time
@@ -31,8 +31,8 @@ class Holdout:
         if self.item_split is None:
             return pairs
         pairs = pairs.where(pairs.split == Split.TRAIN)
-        parts = (slice(start, start + BLOCK) for start in range(0, max(1, len(pairs.user)), BLOCK))
-        return replace(pairs, split=np.concatenate([self._split(pairs, part, self.item_split) for part in parts]))
+        blocks = (slice(start, start + BLOCK) for start in range(0, max(1, len(pairs.user)), BLOCK))
+        return replace(pairs, split=np.concatenate([self._split(pairs, part, self.item_split) for part in blocks]))
 
     def validates(self, keys: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Whether pairs that were not fitted are validation rows, from each one's user key and item row."""

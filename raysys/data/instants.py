@@ -20,8 +20,8 @@ DAY_OF_1970 = 25569  # as spreadsheets count days
 def seconds_of(numbers: np.ndarray) -> np.ndarray:
     """Seconds since 1970, from that, from milli-, micro- or nanoseconds, or from digits such as 20240301."""
     seconds = numbers.astype(float)
-    for parts, smallest in UNITS.items():
-        seconds = np.where(numbers >= smallest, numbers / parts, seconds)
+    for per_second, smallest in UNITS.items():
+        seconds = np.where(numbers >= smallest, numbers / per_second, seconds)
     dates = dates_in_digits(numbers)
     return np.where(np.isnan(dates), seconds, dates).clip(max=LAST)
 

@@ -131,10 +131,10 @@ def _read_whole(
 ) -> tuple[pd.DataFrame, float | None]:
     """The parsed rows, and their lowest like. Only a history may be empty."""
     table = interactions_table(source, settings.read, name)
-    parts = list(surveyed(table, settings, survey))
+    frames = list(surveyed(table, settings, survey))
     scale = survey.conclude(table.origin, settings, uses_tests=True, may_be_empty=name == "history")
-    parts = parts or [parse(Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), ""), settings)]
-    return pd.concat(parts, ignore_index=True), scale.like
+    frames = frames or [parse(Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), ""), settings)]
+    return pd.concat(frames, ignore_index=True), scale.like
 
 
 def read_interactions(source: Source, name: TableName, settings: Settings) -> pd.DataFrame:

@@ -35,7 +35,7 @@ class ItemTexts(NamedTuple):
         return cls([item.id for item in items], [item.text or "" for item in items])
 
 
-class Catalogue(NamedTuple):
+class ItemsRead(NamedTuple):
     items: list[ItemPatch]  # in order of id
     text_columns: list[str]
     uses: dict[str, str | None]  # of each header
@@ -71,7 +71,7 @@ def read_catalogue(
     return load_catalogue(tables, columns, text_required)[:2]
 
 
-def load_catalogue(tables: Sequence[Table], columns: Sequence[str] | None, text_required: bool = True) -> Catalogue:
+def load_catalogue(tables: Sequence[Table], columns: Sequence[str] | None, text_required: bool = True) -> ItemsRead:
     """Later rows prevail.
 
     Exports, and files of `text` beside files of other columns, are news. They come last, wherever they are named.
@@ -92,7 +92,7 @@ def load_catalogue(tables: Sequence[Table], columns: Sequence[str] | None, text_
     problems.report()
     later_rows = sum(len(batch.frame) for batch in batches) - len(items)
     order_lines = sum({batch.origin: batch.layout.order_lines for batch in batches}.values())
-    return Catalogue([items[item] for item in sorted(items)], columns, _uses(batches, columns), later_rows, order_lines)
+    return ItemsRead([items[item] for item in sorted(items)], columns, _uses(batches, columns), later_rows, order_lines)
 
 
 def _keeping(table: Table, columns: Sequence[str] | None) -> Table:

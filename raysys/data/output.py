@@ -12,7 +12,7 @@ from raysys.data.casts import ESCAPED
 from raysys.data.columns import EMBEDDING, ITEM, USER
 from raysys.data.formats import PARQUET
 from raysys.errors import InputError
-from raysys.store.locations import Location, drafted
+from raysys.platform.locations import Location, drafted
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

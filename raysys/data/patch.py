@@ -21,7 +21,7 @@ class ItemPatch(NamedTuple):
     fields: Mapping[str, object] = {}  # text columns and attributes, under any spelling; a value of None deletes one
     expires: float | None = None  # seconds since 1970, or infinity for never
     removed: bool | None = None
-    parts: Mapping[str, str] = {}  # of the text, by the plain name of their column
+    text_cells: Mapping[str, str] = {}  # by the plain name of their column
 
     @classmethod
     def of(
@@ -41,8 +41,8 @@ class ItemPatch(NamedTuple):
         whole = None if TEXT in names else own.get(TEXT)
         text = None if whole is None or (names and own.keys() >= names) else _words(whole)
         fields = {name: cell for name, cell in cells.items() if plain(name) != TEXT or TEXT in names}
-        parts = {name: _words(own[name]) for name in names & own.keys()}
-        return cls(item, text, _merged(fields, attributes), expires, removed, parts)
+        text_cells = {name: _words(own[name]) for name in names & own.keys()}
+        return cls(item, text, _merged(fields, attributes), expires, removed, text_cells)
 
     def apply(self, item: "ItemPatch", columns: Sequence[str]) -> "ItemPatch":
         """The item after this patch."""
@@ -60,9 +60,9 @@ class ItemPatch(NamedTuple):
         A text column changes its own part of the text. A post with text, a new expiry or `removed: false` brings back
         an item that was removed or had expired. A table's row has no `posted_at`, and implies no such thing.
         """
-        _, text, fields, expires, removed, parts = self
-        if text is None and parts:
-            text = _joined((_cells_of(item, list(map(plain, columns))) | dict(parts)).values())
+        _, text, fields, expires, removed, text_cells = self
+        if text is None and text_cells:
+            text = _joined((_cells_of(item, list(map(plain, columns))) | dict(text_cells)).values())
         if posted_at is not None and not removed and (text is not None or expires is not None or removed is False):
             has_expired = item.expires is not None and item.expires <= posted_at
             expires = math.inf if expires is None and has_expired else expires

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import duckdb
 import pandas as pd
@@ -17,20 +17,14 @@ from raysys.data import delta, formats
 from raysys.data.batch import Batch, Layout
 from raysys.data.casts import decoded, selection
 from raysys.data.columns import ITEM, USER, plain
+from raysys.data.headers import EmptyFileError
 from raysys.data.ids import checked_ids
 from raysys.data.problems import Problems
 from raysys.data.roles import assign_roles, candidates
 from raysys.data.sources import File
 from raysys.data.totals import without_totals
 from raysys.errors import InputError
-from raysys.store.locations import fetched
-
-ESCAPE_ADVICE = "; if quotes are escaped by a backslash, pass --set 'read.escape=\\'"
-REJECTS = {
-    "MISSING COLUMNS": "has fewer fields than the header",
-    "TOO MANY COLUMNS": "has more fields than the header; a field that holds the separator needs quotes",
-    "UNQUOTED VALUE": "has a quote that is not closed or not doubled",
-}
+from raysys.platform.locations import fetched
 
 
 class Wanted(NamedTuple):
@@ -40,10 +34,6 @@ class Wanted(NamedTuple):
     others: bool
     options: ReadSettings
     guests: bool
-
-
-class _UntidyError(InputError):
-    """Perhaps only for its line ends or its blank lines."""
 
 
 class _Column(NamedTuple):
@@ -76,7 +66,7 @@ class FileReader:
                 if held:
                     yield self._checked(held.batch, held.columns)
                 held = raw
-        except formats.EmptyFileError:
+        except EmptyFileError:
             if not (isinstance(self.source, File) and self.source.is_part):
                 raise InputError(f"{self.origin}: the table is empty") from None
         if held:
@@ -93,37 +83,18 @@ class FileReader:
         return replace(batch, frame=batch.frame.assign(**cells))
 
     def _raw(self, rows: int, problems: Problems) -> Iterator[_Raw]:
-        last, layout = 0, Layout(again=lambda: (raw.batch.frame for raw in self._raw(rows, Problems())))
-        try:
-            for raw in self._raw_after(0, rows, layout, problems, tidied=False):
-                last = raw.batch.frame.index[-1]
-                yield raw
-        except _UntidyError:
-            yield from self._raw_after(last, rows, layout, problems, tidied=True)
-
-    def _raw_after(self, last: int, rows: int, layout: Layout, problems: Problems, *, tidied: bool) -> Iterator[_Raw]:
-        with self._open(tidied, problems) as opened:
+        with self._open(rows, problems) as opened:
             columns = self._columns(opened, problems)
             if not {column.role for column in columns}.issuperset(self.wanted.required):
                 return
-            from_folders = [column.name for column in columns[len(opened.headers) :] if column.name]
-            layout = replace(layout, names={it.header: it.name for it in columns}, from_folders=from_folders)
-            read = [column for column in columns if column.name]
-            own = [f"#{place + 1}" for place in range(len(opened.headers))]
-            typed_in = formats.TYPED_IN in opened.types
-            # Null for a blank row.
-            label = f"coalesce({', '.join(own)})" if typed_in else f"nullif({' IS NULL AND '.join(own)} IS NULL, true)"
-            start = opened.first_row
-            for record in opened.relation.project(", ".join([*(it.sql for it in read), label])).to_arrow_reader(rows):
-                frame = record.select(range(len(read))).rename_columns([it.name for it in read]).to_pandas()
-                frame.index += start
-                start += len(frame)
-                labels = record.column(len(read))
-                kept = labels.is_valid().to_numpy(zero_copy_only=False) & (frame.index > last)
-                if kept.any():
-                    chosen = slice(None) if kept.all() else kept
-                    batch = Batch(frame[chosen], self.origin, layout, problems)
-                    yield _Raw(batch, columns, labels.to_pandas().set_axis(frame.index)[chosen] if typed_in else None)
+            layout = Layout(
+                names={column.header: column.name for column in columns},
+                from_folders=[column.name for column in columns[len(opened.headers) :] if column.name],
+                again=lambda: (raw.batch.frame for raw in self._raw(rows, Problems())),
+            )
+            for frame, labels in _frames(opened, [column for column in columns if column.name], rows):
+                typed_in = formats.TYPED_IN in opened.types
+                yield _Raw(Batch(frame, self.origin, layout, problems), columns, labels if typed_in else None)
 
     def _columns(self, opened: formats.Opened, problems: Problems) -> list[_Column]:
         """The file's columns, and then those of its folders that it lacks."""
@@ -155,44 +126,58 @@ class FileReader:
         return all(candidates(names, role, self.wanted.options, sole_id=True) for role in self.wanted.required)
 
     @contextmanager
-    def _open(self, tidied: bool, problems: Problems) -> Iterator[formats.Opened]:
+    def _open(self, rows: int, problems: Problems) -> Iterator[formats.Opened]:
         table, options = self.wanted.table, self.wanted.options
+        first_lines: dict[str, tuple[int, str]] = {}  # by cause
+
+        def reject(line: int, text: str, cause: str) -> None:
+            line, text = first_lines.setdefault(cause, (line, text))
+            problems.note(self.origin, f"line {line} {{}} {cause}", None, 1, [text])
+
         try:
             with ExitStack() as stack:
                 connection = stack.enter_context(_database().cursor())
                 if isinstance(self.source, pd.DataFrame):
                     opened = formats.open_frame(connection, self.source)
                 elif not self.source.is_part and self.source.path.is_dir():
-                    opened = formats.describe(
-                        connection.from_arrow(stack.enter_context(delta.scanned(self.source.path)))
-                    )
+                    scanned = stack.enter_context(delta.scanned(self.source.path))
+                    opened = formats.describe(connection.from_arrow(scanned))
                 elif table == "interactions" and options.item_lists is not None:
                     path = stack.enter_context(fetched(self.source.path))
                     opened = formats.open_item_lists(connection, path, options.item_lists)
                 else:
                     path = stack.enter_context(fetched(self.source.path))
-                    opening = formats.open_file(connection, path, table, options, self._is_header, tidied)
+                    opening = formats.open_file(connection, path, table, options, self._is_header, rows, reject)
                     opened = stack.enter_context(opening)
                 yield opened
-                if opened.keeps_rejects:
-                    self._note_rejects(connection, problems)
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
-            self._explain(error, tidied)
+            raise InputError(f"{self.origin}: {self._cause(error)}") from None
 
-    def _note_rejects(self, connection: duckdb.DuckDBPyConnection, problems: Problems) -> None:
-        for kind, line, text, count in formats.rejects(connection):
-            cause = REJECTS.get(kind, f"cannot be read ({kind.lower()})") + ESCAPE_ADVICE * ('\\"' in text)
-            problems.note(self.origin, f"line {line} {{}} {cause}", None, count, [text])
-
-    def _explain(self, error: Exception, tidied: bool) -> NoReturn:
+    def _cause(self, error: Exception) -> str:
         if isinstance(error, UnicodeError) or re.search("invalid unicode|utf-?8", str(error), re.IGNORECASE):
             encoding = self.wanted.options.encoding
-            cause = f"the text is not {encoding}; name its encoding with --encoding (cp1252, utf-16...)"
-        else:
-            cause = " ".join(re.split("Possible (?:fix|Solution)|\n\n", str(error))[0].split())[:400]
-            cause += ESCAPE_ADVICE * ('\\"' in cause)
-        kind = _UntidyError if not tidied and re.search("state machine|CSV Error", cause) else InputError
-        raise kind(f"{self.origin}: {cause}") from None
+            return f"the text is not {encoding}; name its encoding with --encoding (cp1252, utf-16...)"
+        return " ".join(re.split("Possible (?:fix|Solution)|\n\n", str(error))[0].split())[:400]
+
+
+def _frames(opened: formats.Opened, read: list[_Column], rows: int) -> Iterator[tuple[pd.DataFrame, pd.Series]]:
+    """The rows that are not blank, by their numbers, each with its first filled cell if the table was typed in."""
+    own = [f"#{place + 1}" for place in range(len(opened.headers))]
+    if formats.TYPED_IN in opened.types:
+        label = f"coalesce({', '.join(own)})"
+    else:
+        label = f"nullif({' IS NULL AND '.join(own)} IS NULL, true)"
+    selected, start = ", ".join([*(column.sql for column in read), label]), opened.first_row
+    for relation in opened.relations:
+        for record in relation.project(selected).to_arrow_reader(rows):
+            frame = record.select(range(len(read))).rename_columns([column.name for column in read]).to_pandas()
+            frame.index += start
+            start += len(frame)
+            labels = record.column(len(read)).to_pandas().set_axis(frame.index)
+            if (is_filled := labels.notna()).all():
+                yield frame, labels
+            elif is_filled.any():
+                yield frame[is_filled], labels[is_filled]
 
 
 def _constant(text: str | None) -> str:

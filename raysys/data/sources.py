@@ -14,7 +14,7 @@ import pyarrow as pa
 from raysys.data import delta, formats
 from raysys.data.columns import listed
 from raysys.errors import InputError
-from raysys.store.locations import Location, file_sizes, locate
+from raysys.platform.locations import Location, file_sizes, locate
 
 # What writers and desktops leave beside tables. As in Spark, a folder such as `_day=1` is no such thing.
 HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=)|~\$)")

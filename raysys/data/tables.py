@@ -14,7 +14,7 @@ from raysys.data.problems import Problems
 from raysys.data.reader import FileReader, Wanted
 from raysys.data.sources import File, files_of
 from raysys.errors import InputError
-from raysys.store.locations import Location
+from raysys.platform.locations import Location
 
 
 class Several(tuple[str | Location, ...]):
@@ -57,28 +57,28 @@ class Table:
             return f"the {self.name} DataFrame"
         return ", ".join(map(str, self.source)) if isinstance(self.source, Several) else str(self.source)
 
-    def pinned(self) -> Self:
+    def listed(self) -> Self:
         """With the files that it has now and here, so that a worker in another folder reads the same ones."""
         if isinstance(self.source, pd.DataFrame) or self.files is not None:
             return self
         places = self.source if isinstance(self.source, Several) else (self.source,)
         return replace(self, files=list({file.path: file for place in places for file in files_of(place)}.values()))
 
-    def parts(self) -> list[Self]:
+    def by_file(self) -> list[Self]:
         """One table for each file, so that files can be read side by side."""
-        files = self.pinned().files
+        files = self.listed().files
         return [self] if files is None else [replace(self, source=file.path, files=[file]) for file in files]
 
     def size(self) -> int:
         """Roughly how many bytes the table takes where it lies."""
         if isinstance(self.source, pd.DataFrame):
             return 16 * len(self.source)
-        return sum(file.size() for file in self.pinned().files or [])
+        return sum(file.size() for file in self.listed().files or [])
 
     def scan(self, problems: Problems, rows: int = BATCH_ROWS) -> Generator[Batch, None, None]:
         """Every row that can be read. What is wrong with the table, or is refused of a batch, goes to `problems`."""
         wanted = Wanted(self.name, self.required, self.optional, self.others, self.options, self.guests)
-        for part in self.parts():
+        for part in self.by_file():
             source = part.files[0] if part.files else part.source
             assert isinstance(source, File | pd.DataFrame)
             with problems.noting(part.origin):
@@ -111,8 +111,7 @@ class Table:
     def openings(self, problems: Problems) -> Iterator[Batch]:
         """The opening rows of each of several sources, some of which may be empty."""
         for source in self.source if isinstance(self.source, Several) else [self.source]:
-            parts = replace(self, source=source, files=None).parts()
-            for part in parts:
+            for part in replace(self, source=source, files=None).by_file():
                 with closing(part.scan(problems, OPENING_ROWS)) as batches:
                     opening = list(islice(batches, 1))
                 yield from opening

@@ -133,6 +133,6 @@ def _counts(cells: pd.Series) -> bool:
 
 def _date_order(cells: pd.Series) -> Literal["dmy", "mdy"] | None:
     """A number above 12 is a day. With a year of two digits, it could be the year too."""
-    parts = cells.drop_duplicates().str.extract(rf"^{DAY_OR_MONTH}\d{{4}}").astype(float)
-    day_first, month_first = (parts > 12).sum()
+    numbers = cells.drop_duplicates().str.extract(rf"^{DAY_OR_MONTH}\d{{4}}").astype(float)
+    day_first, month_first = (numbers > 12).sum()
     return "dmy" if day_first > month_first else "mdy" if month_first else None

@@ -4,27 +4,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysys.ranking.catalogue import Catalogue
-from raysys.ranking.signals import likes_of
-from raysys.search.shard import Users
+from raysys.items.catalogue import Catalogue
+from raysys.recommend.context import UserContext
 
 BLOCK_CELLS = 1 << 23
 
 
-def random_scores(catalogue: Catalogue, users: Users, random: torch.Generator) -> Tensor:
-    return torch.rand(len(users.vectors), len(catalogue), generator=random)
+def random_scores(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
+    return torch.rand(len(users), len(catalogue), generator=random)
 
 
-def popularity(catalogue: Catalogue, users: Users, random: torch.Generator) -> Tensor:
+def popularity(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
     """Fitted likes. Ties, and so all cold items, fall at random."""
-    return random_scores(catalogue, users, random).mul_(0.5).add_(catalogue.tensors["likes"])
+    return random_scores(catalogue, users, random).mul_(0.5).add_(catalogue.columns.likes.whole())
 
 
-def content_neighbours(catalogue: Catalogue, users: Users, random: torch.Generator) -> Tensor:
+def content_neighbours(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
     """The sum of an item's cubed cosines to the user's likes, under the model's own encoder."""
-    features, likes = catalogue.tensors["features"], likes_of(users.history).tocsc()
+    features, likes = catalogue.columns.features.whole(), users.likes.tocsc()
     liked = np.flatnonzero(np.diff(likes.indptr))
-    scores = torch.zeros(len(users.vectors), len(catalogue))
+    scores = torch.zeros(len(users), len(catalogue))
     for block in np.array_split(liked, 1 + len(liked) * len(catalogue) // BLOCK_CELLS):
         part = likes[:, block].tocsr()
         active = np.flatnonzero(np.diff(part.indptr))
@@ -32,11 +31,11 @@ def content_neighbours(catalogue: Catalogue, users: Users, random: torch.Generat
     return scores
 
 
-def deepmusic(catalogue: Catalogue, users: Users, random: torch.Generator) -> Tensor:
+def deepmusic(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
     """The backbone, with a cold item's embedding regressed from its text (van den Oord et al., 2013)."""
-    cold = torch.from_numpy(catalogue.cold)[:, None]
-    items = torch.where(cold, catalogue.tensors["regressed"], catalogue.tensors["embeddings"])
-    return torch.tensor(users.embeddings) @ items.T
+    columns = catalogue.columns
+    items = torch.where(catalogue.cold[:, None], columns.regressed.whole(), columns.embeddings.whole())
+    return users.embeddings @ items.T
 
 
 BASELINES = {

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from raysys.config import ReadSettings, Settings
+from raysys.config.verbs import Evaluate
 from raysys.data.batch import Batch
 from raysys.data.cells import numbers
 from raysys.data.columns import ITEM, RANK, SCORE, SPLIT, USER, WEIGHT
@@ -17,12 +18,26 @@ from raysys.errors import InputError
 from raysys.evaluation.diagnosis import diagnose, explain
 from raysys.evaluation.external_baselines import compare_with_baselines
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
+from raysys.evaluation.report import write_report
 from raysys.evaluation.verdict import Finding, standing, verdict_of
+from raysys.platform.locations import locate
 
+DEFAULT_K = 10
 MAX_DEPTH = 1000
 
 
-def evaluate_lists(
+def evaluate_recommendations(arguments: Evaluate) -> dict[str, Any]:
+    lists, truth, items = arguments.recommendations, arguments.truth, arguments.items
+    if arguments.model is not None or lists is None or truth is None or items is None:
+        raise InputError("pass either --model, or --recommendations with --truth and --items")
+    options = arguments.read or ReadSettings()
+    results, per_user = _evaluate_lists(lists, truth, items, arguments.interactions, arguments.k or DEFAULT_K, options)
+    if arguments.out is not None:
+        write_report(results, per_user, locate(arguments.out))
+    return results
+
+
+def _evaluate_lists(
     recommendations: Source, truth: Source, items: Source, interactions: Source | None, k: int, options: ReadSettings
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """`interactions`, which the system was trained on, give the baselines their likes."""

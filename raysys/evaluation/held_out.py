@@ -1,6 +1,6 @@
 """Which of a table's likes a model may be scored on."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,11 @@ from raysys.data.holdout import Holdout
 from raysys.data.interactions import Split
 from raysys.evaluation.lists import Truth
 from raysys.evaluation.verdict import Finding
-from raysys.ranking.catalogue import Catalogue
-from raysys.ranking.ranker import Ranker
-from raysys.ranking.signals import likes_of
-from raysys.store import folder as files
-
-if TYPE_CHECKING:
-    from raysys.inference import Model
+from raysys.items.catalogue import Catalogue
+from raysys.model import folder as files
+from raysys.model.loaded import LoadedModel
+from raysys.platform.ranges import slices
+from raysys.users.fitted import likes_of
 
 USERS_AT_ONCE = 1 << 14
 KNOWN = "known"  # the column that says whether a like's user has a fitted like
@@ -33,7 +31,7 @@ class HeldOut(NamedTuple):
     warnings: list[Finding]
 
 
-def held_out(model: "Model", catalogue: Catalogue, given: Likes, table: str) -> HeldOut:
+def held_out(model: LoadedModel, catalogue: Catalogue, given: Likes, table: str) -> HeldOut:
     """Without what training used, and what no list could hold. `catalogue` may have items that came later."""
     likes, notes = _unfitted(model, given.pairs), []
     fitted = len(given.pairs) - len(likes)
@@ -60,48 +58,44 @@ def held_out(model: "Model", catalogue: Catalogue, given: Likes, table: str) -> 
     return HeldOut(likes if given.from_split else likes[~unknown], notes, [Finding(kind="warning", text=text)])
 
 
-def truth_of(ranker: Ranker, likes: pd.DataFrame) -> Truth:
+def truth_of(catalogue: Catalogue, likes: pd.DataFrame) -> Truth:
     """Users come in a seeded random order, so that the first ones are a fair sample."""
     ids = pd.Index(np.random.default_rng(0).permutation(np.sort(likes[USER].unique().to_numpy(object))), dtype=object)
     user = ids.get_indexer(likes[USER].astype(object))
-    matrix = ranker.history_matrix(user, likes[ITEM].tolist(), np.ones(len(likes)), len(ids))
+    matrix = catalogue.matrix(user, likes[ITEM].tolist(), np.ones(len(likes)), len(ids))
     return Truth(ids.tolist(), matrix, np.bincount(user))
 
 
-def _unfitted(model: "Model", likes: pd.DataFrame) -> pd.DataFrame:
+def _unfitted(model: LoadedModel, likes: pd.DataFrame) -> pd.DataFrame:
     user, ids = pd.factorize(likes[USER])
-    rows, fitted, known = (
-        model.catalogue.rows(likes[ITEM].tolist()),
-        np.zeros(len(likes), bool),
-        np.zeros(len(ids), bool),
-    )
-    for start in range(0, len(ids), USERS_AT_ONCE):
-        batch = slice(start, start + USERS_AT_ONCE)
-        history = model.shard.look_up(ids[batch].tolist(), len(model.catalogue)).history
+    rows = model.catalogue.rows(likes[ITEM].tolist())
+    fitted, known = np.zeros(len(likes), bool), np.zeros(len(ids), bool)
+    for batch in slices(len(ids), USERS_AT_ONCE):
+        history = model.shard.look_up(ids[batch].tolist()).history
         known[batch] = likes_of(history).sum(1) > 0
-        if len(part := np.flatnonzero((user // USERS_AT_ONCE == start // USERS_AT_ONCE) & (rows >= 0))):
-            fitted[part] = history[user[part] - start, rows[part]] != 0
+        if len(own := np.flatnonzero((user >= batch.start) & (user < batch.stop) & (rows >= 0))):
+            fitted[own] = history[user[own] - batch.start, rows[own]] != 0
     return likes.assign(**{KNOWN: known[user]})[~fitted]
 
 
-def _obeyed_a_split_column(model: "Model") -> bool:
+def _obeyed_a_split_column(model: LoadedModel) -> bool:
     return not model.manifest.outcome.held_out and not model.manifest.warm_start
 
 
-def _kept_validation_rows_out(model: "Model") -> bool:
+def _kept_validation_rows_out(model: LoadedModel) -> bool:
     """Whether it made its own split, and was not fitted again on every row."""
     return bool(model.manifest.outcome.held_out) and not model.settings.data.refit
 
 
-def _unvalidated(model: "Model", likes: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Without the pairs that may have chosen the model's epoch and fitted its blends."""
+def _unvalidated(model: LoadedModel, likes: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Without the pairs that may have chosen the model's epoch and fitted its scorers."""
     saved = model.manifest.outcome.held_out
     assert saved
     if files.HOLDOUT in model.manifest.files:
         holdout, remedy = Holdout.load(model.saved.files / files.HOLDOUT), ""
     else:
         # Format 2 kept the kind of split and its seed, which settle the warm items' pairs.
-        any_cold_item = np.where(model.catalogue.cold, Split.VALIDATION, Split.TRAIN)
+        any_cold_item = np.where(model.catalogue.cold.numpy(), Split.VALIDATION, Split.TRAIN)
         holdout = Holdout(saved["split"], any_cold_item, seed=model.settings.seed)
         remedy = (
             " This model does not record which of its cold items validated, so all their likes are among those; "
@@ -112,7 +106,7 @@ def _unvalidated(model: "Model", likes: pd.DataFrame) -> tuple[pd.DataFrame, lis
     return likes[~validating], [note] if validating.any() else []
 
 
-def _validating(model: "Model", holdout: Holdout, likes: pd.DataFrame) -> np.ndarray:
+def _validating(model: LoadedModel, holdout: Holdout, likes: pd.DataFrame) -> np.ndarray:
     """Only a pair of a user and an item that training read can have been a validation row."""
     user, ids = pd.factorize(likes[USER])
     items, validating = model.catalogue.rows(likes[ITEM].tolist()), np.zeros(len(likes), bool)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from raysys.evaluation.metrics import list_metrics
-from raysys.ranking.catalogue import Catalogue
-from raysys.ranking.ranker import Ranked
+from raysys.index.ranked import Ranked
+from raysys.items.catalogue import Catalogue
 
 
 class Lists(NamedTuple):
@@ -15,8 +15,8 @@ class Lists(NamedTuple):
     scores: np.ndarray | None = None
 
     @classmethod
-    def of(cls, parts: list[Ranked]) -> "Lists":
-        rows, scores = (np.concatenate([tensor.numpy() for tensor in column]) for column in zip(*parts, strict=True))
+    def of(cls, batches: list[Ranked]) -> "Lists":
+        rows, scores = (np.concatenate([tensor.numpy() for tensor in column]) for column in zip(*batches, strict=True))
         return cls(np.where(scores > -np.inf, rows, -1), scores)
 
 
@@ -27,9 +27,7 @@ class Items(NamedTuple):
 
     @classmethod
     def of(cls, catalogue: Catalogue) -> "Items":
-        """Without the spare rows that end a catalogue which has grown."""
-        size = 1 + max(row for row, item in enumerate(catalogue.ids) if item)
-        return cls(catalogue.ids[:size], catalogue.texts[:size], catalogue.tensors["likes"].numpy()[:size])
+        return cls(catalogue.ids, catalogue.texts, catalogue.columns.likes.whole().numpy())
 
 
 class Truth(NamedTuple):

@@ -9,16 +9,17 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.config.verbs import ListOptions
 from raysys.data.columns import USER
 from raysys.evaluation.baselines import BASELINES
 from raysys.evaluation.metrics import interval, list_metrics
 from raysys.evaluation.statistics import compare
 from raysys.evaluation.verdict import ALL_USERS, KNOWN_USERS, UNSEEN_USERS
-from raysys.ranking.listing import Visitor
-from raysys.ranking.ranker import Ranker, top_k
-from raysys.ranking.recommender import Recommender
-from raysys.ranking.signals import likes_of
-from raysys.search.shard import Users
+from raysys.index.ranked import Ranked, top_k
+from raysys.platform.ranges import slices
+from raysys.recommend.candidates import not_met
+from raysys.recommend.context import UserContext
+from raysys.recommend.recommender import Recommender
 
 MODEL = "model"
 TASKS = ("cold", "warm", "overall")
@@ -26,70 +27,63 @@ METRICS = ("recall", "ndcg", "hit_rate")
 GROUP = "group"
 WITHOUT_HISTORY = (MODEL, "random", "popularity")  # the others give an unseen user no order at all
 BATCH_PAIRS = 1 << 26
+SORTED_AT_ONCE = 64  # users, whose scores should stay in the cache
 
 
 def score_users(
     recommender: Recommender,
     ids: pd.Index,
-    users: Users,
+    users: UserContext,
     truth: sparse.csr_array,
     unlisted: np.ndarray,
     k: int,
-    spread: float,
 ) -> pd.DataFrame:
     """A row for each user, task and system, with the user's group: unseen, if none of their likes was fitted.
 
     `truth` [users, items] holds the held-out likes. `unlisted` [users] counts those of items that the catalogue lacks:
     they are cold, and can only be missed.
     """
-    ranker = recommender.ranker
-    cold = torch.from_numpy(ranker.catalogue.cold)
-    candidates = {"cold": cold, "warm": ~cold, "overall": torch.ones_like(cold)}
-    likes = (truth > 0).astype(np.int64)
-    wanted = {"cold": likes @ cold.numpy() + unlisted, "warm": likes @ ~cold.numpy()}
+    cold, likes = recommender.catalogue.cold.numpy(), (truth > 0).astype(np.int64)
+    wanted = {"cold": likes @ cold + unlisted, "warm": likes @ ~cold}
     wanted["overall"] = (wanted["cold"] + wanted["warm"]) * (wanted["cold"] > 0) * (wanted["warm"] > 0)
+    groups = np.where(users.is_fitted, KNOWN_USERS, UNSEEN_USERS)
 
-    random, step, frames = torch.Generator().manual_seed(0), max(1, BATCH_PAIRS // len(cold)), []
-    for start in range(0, len(ids), step):
-        batch = np.arange(start, min(start + step, len(ids)))
-        part = users.take(batch)
-        allowed, liked = ranker.allowed(part), torch.from_numpy(likes[batch].astype(bool).toarray())
-        unseen = likes_of(part.history).sum(1) == 0
-        group = np.where(unseen, UNSEEN_USERS, KNOWN_USERS)
-        for system, scores in _systems(ranker, part, spread, random):
-            for task in TASKS:
-                who = np.flatnonzero(wanted[task][batch])
-                hits = np.concatenate(
-                    [hits_of(scores[few], allowed[few] & candidates[task], liked[few], k) for few in _pieces(who)]
-                )
-                if system == MODEL and len(new := np.flatnonzero(unseen[who])):
-                    # A user with no fitted like gets a newcomer's list.
-                    lists = recommender.recommend(
-                        part.take(who[new]), [Visitor()] * len(new), k, candidates[task], spread
-                    )
-                    for place, listing in zip(new, lists, strict=True):
-                        found = liked[who[place]].numpy()[ranker.catalogue.rows(listing.ids)]
-                        hits[place] = np.pad(found, (0, hits.shape[1] - len(found)))
-                metrics = list_metrics(hits, wanted[task][batch[who]], k)
-                labels = {USER: ids[batch[who]], GROUP: group[who], "task": task, "system": system}
+    random, frames = torch.Generator().manual_seed(0), []
+    for batch in slices(len(ids), max(1, BATCH_PAIRS // len(cold))):
+        places = np.arange(batch.start, batch.stop)
+        liked = torch.from_numpy(likes[batch].astype(bool).toarray())
+        for system, lists in _systems(recommender, users.take(places), k, random):
+            for task, ranked in zip(TASKS, lists, strict=True):
+                is_judged = wanted[task][batch] > 0
+                judged = places[is_judged]
+                metrics = list_metrics(hits_of(ranked, liked)[is_judged], wanted[task][judged], k)
+                labels = {USER: ids[judged], GROUP: groups[judged], "task": task, "system": system}
                 frames.append(pd.DataFrame(labels | metrics))
     columns = [USER, GROUP, "task", "system", *METRICS]
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
 
 
-def _pieces(rows: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(rows, 1 + len(rows) // 64)
+def hits_of(ranked: Ranked, liked: Tensor) -> np.ndarray:
+    return (liked.gather(1, ranked.rows) & ranked.listed).numpy()
 
 
-def hits_of(scores: Tensor, allowed: Tensor, liked: Tensor, k: int) -> np.ndarray:
-    ranked = top_k(scores, allowed, k)
-    return (liked.gather(1, ranked.rows) & (ranked.scores > -torch.inf)).numpy()
-
-
-def _systems(ranker: Ranker, users: Users, spread: float, random: torch.Generator) -> Iterator[tuple[str, Tensor]]:
-    yield MODEL, torch.cat([ranker.scores(users.take(batch), spread) for batch in ranker.batches(users)])
+def _systems(
+    recommender: Recommender, users: UserContext, k: int, random: torch.Generator
+) -> Iterator[tuple[str, list[Ranked]]]:
+    """Each system's lists for each of the TASKS."""
+    catalogue = recommender.catalogue
+    available, cold = catalogue.available, catalogue.cold
+    choices = [available & cold, available & ~cold, available]
+    yield MODEL, recommender.rank_each(users, ListOptions(k), choices)
+    allowed = not_met(users, available)
     for name, baseline in BASELINES.items():
-        yield name, baseline(ranker.catalogue, users, random)
+        scores = baseline(catalogue, users, random)
+        yield name, [_best(scores, allowed, admitted, k) for admitted in choices]
+
+
+def _best(scores: Tensor, allowed: Tensor, admitted: Tensor, k: int) -> Ranked:
+    batches = [top_k(scores[batch], allowed[batch] & admitted, k) for batch in slices(len(scores), SORTED_AT_ONCE)]
+    return Ranked(*map(torch.cat, zip(*batches, strict=True)))
 
 
 def summarise(per_user: pd.DataFrame, k: int) -> dict[str, Any]:

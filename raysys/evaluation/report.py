@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from raysys.evaluation.verdict import ITEMS_OF_TASK, LABELS, outcome, task_groups, task_standings
-from raysys.store.locations import Location, drafted, remove, write_whole
+from raysys.platform.locations import Location, drafted, remove, write_whole
 
 
 def _table(title: str, columns: dict[str, Any], first: str) -> list[str]:

@@ -6,30 +6,33 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from raysys.config.verbs import ListOptions
 from raysys.data.columns import ITEM, USER
+from raysys.data.history import NOTHING, UsersEvents
 from raysys.errors import InputError
 from raysys.evaluation.audiences import audience_exposure, audience_precision
 from raysys.evaluation.diagnosis import diagnose, explain
 from raysys.evaluation.held_out import KNOWN, USERS_AT_ONCE, Likes, held_out, truth_of
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
-from raysys.evaluation.newcomers import evaluate_newcomers, group_with, newcomer_standings
+from raysys.evaluation.new_users import evaluate_new_users, group_with, new_user_standings
 from raysys.evaluation.protocol import score_users, summarise, summarise_pooled
 from raysys.evaluation.verdict import Finding, standing, task_standings, verdict_of
-from raysys.newcomers.ranker import DEPTH
-from raysys.ranking.listing import Visitor
-from raysys.ranking.ranker import top_k
-from raysys.ranking.recommender import Recommender
+from raysys.model.loaded import LoadedModel
+from raysys.platform.ranges import slices
+from raysys.recommend.context import UserContext
+from raysys.recommend.recommender import Recommender
+from raysys.recommend.retrievers import DEPTH
 
 if TYPE_CHECKING:
-    from raysys.inference import Model
-    from raysys.newcomers.reranker import Reranker
+    from raysys.recommend.reranker import Reranker
 
 ITEM_K, USER_K = 20, 10  # the two papers' list lengths
 DIAGNOSED_USERS = 2000
 
 
 class NewUsers(NamedTuple):
-    visitors: dict[str, Visitor]
+    profiles: dict[str, str]
+    events: UsersEvents
     likes: Likes
 
 
@@ -37,7 +40,7 @@ class NewUsers(NamedTuple):
 class Evaluation:
     """What has been found so far."""
 
-    model: "Model"
+    model: LoadedModel
     recommender: Recommender
     results: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
@@ -50,6 +53,9 @@ class Evaluation:
         self.notes += found.notes
         self.findings += found.warnings
         return found.likes
+
+    def as_fitted(self, ids: list[str]) -> UserContext:
+        return UserContext.of(self.recommender.learned, self.model.shard.look_up(ids))
 
     def explain(self, diagnosis: dict[str, Any], group: str) -> None:
         self.findings += [
@@ -64,11 +70,11 @@ class Evaluation:
 
 
 def evaluate_model(
-    model: "Model", recommender: Recommender, likes: Likes | None, new_users: NewUsers | None, k: int | None
+    model: LoadedModel, recommender: Recommender, likes: Likes | None, new_users: NewUsers | None, k: int | None
 ) -> tuple[dict[str, Any], pd.DataFrame | None]:
     """The results, and those of each user. `recommender` is the model's, with any items that came after training."""
     found = Evaluation(model, recommender)
-    if placed := len(Items.of(recommender.catalogue).ids) - len(model.catalogue):
+    if placed := len(recommender.catalogue) - len(model.catalogue):
         found.notes.append(f"Placed {placed:,} new items from --items, which count as cold.")
     if new_users:
         _add_new_users(found, new_users, k or USER_K)
@@ -86,12 +92,13 @@ def evaluate_model(
 
     comparisons_first = sorted(found.findings, key=lambda finding: "baseline" not in finding)
     results = {
-        "model": model.name,
+        "model": model.manifest.name,
         **verdict_of(comparisons_first),
         "flags": sorted(found.flags),
         "notes": found.notes,
         **found.results,
         "audience_exposure": audience_exposure(model, recommender.catalogue, k),
+        "signals": {str(cohort): scorer.signals for cohort, scorer in recommender.scorers.items()},
         "training": [epoch.model_dump() for epoch in model.manifest.outcome.epochs],
     }
     return results, pd.concat(found.per_user, ignore_index=True) if found.per_user else None
@@ -99,35 +106,33 @@ def evaluate_model(
 
 def _add_new_users(found: Evaluation, new_users: NewUsers, k: int) -> None:
     recommender = found.recommender
-    truth = truth_of(recommender.ranker, found.held_out(new_users.likes, "--truth"))
+    truth = truth_of(recommender.catalogue, found.held_out(new_users.likes, "--truth"))
     if not truth.users:
         raise found.refusal("the truth table has no like that the model was not fitted on and can be scored on")
-    visitors = [new_users.visitors.get(user, Visitor()) for user in truth.users]
-    spread, reranker = found.model.settings.ranking.spread, _reranker(found)
-    results, per_user = evaluate_newcomers(
-        recommender, visitors, truth, Items.of(recommender.catalogue), k, spread, reranker
-    )
+    profiles = [new_users.profiles.get(user, "") for user in truth.users]
+    opinions = new_users.events.of(truth.users).opinions_after(NOTHING)
+    results, per_user = evaluate_new_users(recommender, profiles, opinions, truth, k, _reranker(found))
     found.results["new_users"] = results
     found.per_user.append(per_user)
-    found.findings += newcomer_standings(results)
+    found.findings += new_user_standings(results)
     found.explain(results["diagnosis"], group_with(results["focus"]))
 
 
 def _reranker(found: Evaluation) -> "Reranker | None":
-    from raysys.newcomers.reranker import Reranker
+    from raysys.recommend.reranker import Reranker
 
     if found.model.reranker:
         return found.model.reranker
     try:
-        return Reranker(found.model.settings, None)
+        return Reranker(found.model.settings, None, found.model.device)
     except InputError as error:
         found.notes.append(f"The cross-encoder baseline is left out: {error}")
         return None
 
 
 def _add_table(found: Evaluation, likes: Likes, k: int) -> None:
-    ranker, pairs = found.recommender.ranker, likes.pairs
-    per_user = _score(found, truth_of(ranker, pairs), k)
+    catalogue, pairs = found.recommender.catalogue, likes.pairs
+    per_user = _score(found, truth_of(catalogue, pairs), k)
     summary = summarise_pooled(per_user, k) if likes.from_split else summarise(per_user, k)
     found.results |= {"source": "table", **summary}
     found.per_user.append(per_user)
@@ -136,18 +141,18 @@ def _add_table(found: Evaluation, likes: Likes, k: int) -> None:
 
     # An unseen user can be in no audience, and gets everyone's list, which would pass for a collapse.
     judged = pairs if likes.from_split else pairs[pairs[KNOWN]]
-    found.results["audience"] = audience = audience_precision(found.model, ranker.catalogue, judged, k)
+    found.results["audience"] = audience = audience_precision(found.model, catalogue, judged, k)
     if audience:
         found.findings.append(standing("the audiences of cold items", audience["model_versus"], metric="precision"))
     if len(judged):
-        found.results["diagnosis"] = diagnosis = _diagnose(found, truth_of(ranker, judged), k)
+        found.results["diagnosis"] = diagnosis = _diagnose(found, truth_of(catalogue, judged), k)
         found.explain(diagnosis, summary["group"])
 
 
 def _what_was_scored(found: Evaluation, likes: Likes) -> str:
     pairs, catalogue = likes.pairs, found.recommender.catalogue
     sentences = [f"Scored {len(pairs):,} held-out likes of {pairs[USER].nunique():,} users."]
-    if of_new_items := (catalogue.rows(pairs[ITEM].tolist()) >= catalogue.trained).sum():
+    if of_new_items := (catalogue.rows(pairs[ITEM].tolist()) >= len(catalogue.trained)).sum():
         sentences.append(f"{of_new_items:,} of the likes are of new items.")
     if unseen := pairs.loc[~pairs[KNOWN], USER].nunique():
         place = "with the known ones, as test rows are" if likes.from_split else "apart from the known ones"
@@ -173,24 +178,17 @@ def _add_saved(found: Evaluation, saved: dict[str, Any]) -> None:
 
 
 def _score(found: Evaluation, truth: Truth, k: int) -> pd.DataFrame:
-    model, recommender = found.model, found.recommender
     unlisted, frames = truth.wanted - np.diff(truth.likes.indptr), []
-    for start in range(0, len(truth.users), USERS_AT_ONCE):
-        part = slice(start, start + USERS_AT_ONCE)
-        users = model.shard.look_up(list(truth.users[part]), len(recommender.catalogue))
-        ids, spread = pd.Index(truth.users[part]), model.settings.ranking.spread
-        frames.append(score_users(recommender, ids, users, truth.likes[part], unlisted[part], k, spread))
+    for batch in slices(len(truth.users), USERS_AT_ONCE):
+        ids = truth.users[batch]
+        users = found.as_fitted(ids)
+        frames.append(score_users(found.recommender, pd.Index(ids), users, truth.likes[batch], unlisted[batch], k))
     return pd.concat(frames, ignore_index=True)
 
 
 def _diagnose(found: Evaluation, truth: Truth, k: int) -> dict[str, Any]:
-    model, ranker, depth = found.model, found.recommender.ranker, max(k, DEPTH)
-    truth, items = truth.take(np.arange(len(truth.users))[:DIAGNOSED_USERS]), Items.of(ranker.catalogue)
-    users = model.shard.look_up(list(truth.users), len(ranker.catalogue))
-    parts = (users.take(batch) for batch in ranker.batches(users))
-    # Not `depth`, which would reach into the catalogue's spare rows.
-    longest = min(depth, len(items.ids))
-    lists = Lists.of(
-        [top_k(ranker.scores(part, model.settings.ranking.spread), ranker.allowed(part), longest) for part in parts]
-    )
+    catalogue, depth = found.recommender.catalogue, max(k, DEPTH)
+    truth, items = truth.take(np.arange(len(truth.users))[:DIAGNOSED_USERS]), Items.of(catalogue)
+    users = found.as_fitted(truth.users)
+    lists = Lists.of([found.recommender.rank(users, ListOptions(depth), catalogue.available)])
     return diagnose(lists, most_liked(items.likes, users.history, depth), truth, items, k)

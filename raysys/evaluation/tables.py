@@ -1,53 +1,39 @@
 """Evaluating a model on the tables that a user names."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from raysys.config import Settings, TableName
+from raysys.config.verbs import Scoring
 from raysys.data.columns import USER
-from raysys.data.interactions import SAMPLED, held_out_likes
-from raysys.data.tables import Source
-from raysys.errors import InputError, check_k
+from raysys.data.interactions import SAMPLED, HeldOut, held_out_likes
+from raysys.errors import InputError
 from raysys.evaluation.held_out import Likes
 from raysys.evaluation.report import write_report
 from raysys.evaluation.run import NewUsers, evaluate_model
-from raysys.store.locations import Location, locate
+from raysys.model.later_items import recommender_after, updates_from
+from raysys.model.loaded import LoadedModel
+from raysys.platform.locations import locate
 
-if TYPE_CHECKING:
-    from raysys.inference import Model
 
-
-def evaluate_tables(
-    model: "Model",
-    interactions: Source | None,
-    k: int | None,
-    out: str | Location | None,
-    *,
-    users: Source | None,
-    history: Source | None,
-    truth: Source | None,
-    items: Source | None,
-) -> dict[str, Any]:
-    check_k(1 if k is None else k)
-    if truth is None and (users is not None or history is not None):
+def evaluate_tables(model: LoadedModel, arguments: Scoring) -> dict[str, Any]:
+    if arguments.truth is None and (arguments.users is not None or arguments.history is not None):
         raise InputError("--users and --history need --truth, the likes that came next")
-    likes, new_users, sampled = None, None, [False, False]
-    if interactions is not None:
-        likes, sampled[0] = _likes(interactions, "interactions", model.reading)
-    if truth is not None:
-        coming, sampled[1] = _likes(truth, "truth", model.reading)
-        profiles = dict.fromkeys(coming.pairs[USER], "")
-        for part in [] if users is None else model.profiles(users):
-            profiles |= {user: part[user] for user in part.keys() & profiles.keys()}
-        new_users = NewUsers(model.visitors(profiles, history), coming)
-    recommender = model.recommender if items is None else model.recommender_with(items)
-    results, per_user = evaluate_model(model, recommender, likes, new_users, k)
-    results["notes"] += [SAMPLED] * any(sampled)
-    if out is not None:
-        write_report(results, per_user, locate(out))
+    settings = model.tables.settings
+    log = None if arguments.interactions is None else held_out_likes(arguments.interactions, "interactions", settings)
+    truth = None if arguments.truth is None else held_out_likes(arguments.truth, "truth", settings)
+    likes = Likes(log.pairs, log.has_split) if log else None
+    new_users = _new_users(model, arguments, truth) if truth else None
+    recommender = recommender_after(model, updates_from(model, arguments.items))
+
+    results, per_user = evaluate_model(model, recommender, likes, new_users, arguments.k)
+    if any(table and table.is_sample for table in (log, truth)):
+        results["notes"].append(SAMPLED)
+    if arguments.out is not None:
+        write_report(results, per_user, locate(arguments.out))
     return results
 
 
-def _likes(source: Source, name: TableName, settings: Settings) -> tuple[Likes, bool]:
-    """The flag says whether the table's users were sampled."""
-    pairs, has_split, sampled = held_out_likes(source, name, settings)
-    return Likes(pairs, has_split), sampled
+def _new_users(model: LoadedModel, arguments: Scoring, truth: HeldOut) -> NewUsers:
+    judged, profiles = set(truth.pairs[USER]), dict[str, str]()
+    for batch in [] if arguments.users is None else model.tables.profiles(arguments.users):
+        profiles |= {user: batch[user] for user in batch.keys() & judged}
+    return NewUsers(profiles, model.tables.events(arguments.history), Likes(truth.pairs, truth.has_split))

@@ -14,7 +14,7 @@ from raysys.data.exports import TYPE_WEIGHTS
 from raysys.data.instants import LAST
 from raysys.live.database import Database
 from raysys.live.online import METRICS, online_metrics
-from raysys.store.locations import Location, drafted
+from raysys.platform.locations import Location, drafted
 
 ROWS_AT_ONCE = 1 << 16
 FIRST = -2208988800.0  # 1900-01-01, before which not every reader of tables has dates

@@ -1,1 +1,1 @@
-"""FilterLLM's mathematics: prompt, encoder, head, user vocabulary and losses."""
+"""A trained model: its folder, what is loaded from it, and its verbs."""

@@ -8,26 +8,28 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from raysys.capacity import check_room, largest_cluster
+from raysys.cluster.capacity import check_room, largest_cluster
+from raysys.cluster.ray_internals import proxy_host
 from raysys.errors import InputError
 from raysys.live import state as states
 from raysys.live.claim import share_claim
 from raysys.live.database import Database
 from raysys.live.state import ModelRef
-from raysys.runtime import cores
-from raysys.serving.arguments import Arguments, Retention
-from raysys.serving.calls import Part
+from raysys.model.folder import ModelFolder, open_model
+from raysys.platform.process import cores
+from raysys.serving.admission import MAX_REQUESTS
+from raysys.serving.arguments import Retention, ServiceArguments
+from raysys.serving.calls import DeploymentClient
 from raysys.serving.copies import keep, reference, sweep
-from raysys.serving.gate import MAX_REQUESTS
 from raysys.serving.http import build_app
 from raysys.serving.impressions import ImpressionLog
 from raysys.serving.keys import Keys
 from raysys.serving.listener import DRAIN_SECONDS, Listener
+from raysys.serving.maintenance import Maintenance
 from raysys.serving.replicas import EncoderReplica, RankerReplica, RerankerReplica, ShardReplica
 from raysys.serving.router import Pipeline
-from raysys.serving.upkeep import Upkeep, check_shards
+from raysys.serving.swaps import ModelSwaps, check_shards
 from raysys.serving.writes import Writer
-from raysys.store.folder import Saved, open_model
 
 # An idle OpenMP thread otherwise spins for milliseconds, on a core that the next stage needs.
 REPLICA_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
@@ -37,7 +39,7 @@ ROUTER_ENVIRONMENT = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", "RAY_SE
 HEALTH: dict[str, Any] = {"health_check_period_s": 1, "graceful_shutdown_wait_loop_s": 0.2}
 
 
-class Wiring(NamedTuple):
+class RouterConfig(NamedTuple):
     database: str
     configured: str  # the model that the service was started with
     keys: Keys
@@ -47,7 +49,7 @@ class Wiring(NamedTuple):
     address: tuple[str, int] | None  # where the router listens, if not behind Serve's proxy
 
     def __repr__(self) -> str:
-        return "Wiring"  # the URL may hold a password
+        return "RouterConfig"  # the URL may hold a password
 
 
 @serve.ingress()
@@ -55,19 +57,20 @@ class Router:
     listener: Listener | None = None
     impressions: ImpressionLog | None = None
 
-    async def __init__(self, wiring: Wiring, *shards: DeploymentHandle, **parts: DeploymentHandle) -> None:  # type: ignore[misc]
-        proxy = serve.context._get_global_client().http_config  # type: ignore[union-attr]
-        wiring.keys.check_host(wiring.address[0] if wiring.address else proxy.host or "")
-        self.pipeline = Pipeline(wiring.database, parts, shards, wiring.batches)
+    async def __init__(self, config: RouterConfig, *shards: DeploymentHandle, **others: DeploymentHandle) -> None:  # type: ignore[misc]
+        config.keys.check_host(config.address[0] if config.address else proxy_host())
+        self.pipeline = Pipeline(config.database, others, shards, config.batches)
         own = serve.get_replica_context()
         handle = serve.get_deployment_handle(own.deployment, own.app_name)
         file = self.pipeline.store.database.file
         self.claim = file and share_claim(file)
-        self.impressions = ImpressionLog(self.pipeline.store) if wiring.impressions else None
-        upkeep = Upkeep(Writer(self.pipeline), wiring.retention)
-        await upkeep.start(wiring.configured)
-        self.routes = build_app(upkeep, wiring.keys, self.impressions, Part("router", handle, self.pipeline.metrics))
-        self.listener = wiring.address and Listener(self.routes, *wiring.address)
+        self.impressions = ImpressionLog(self.pipeline.store) if config.impressions else None
+        swaps = ModelSwaps(Writer(self.pipeline))
+        self.maintenance = Maintenance(swaps, config.retention)
+        await swaps.until_serving(config.configured)
+        routers = DeploymentClient("router", handle, self.pipeline.metrics)
+        self.routes = build_app(swaps, config.keys, self.impressions, routers)
+        self.listener = config.address and Listener(self.routes, *config.address)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self.routes
@@ -85,7 +88,7 @@ class Router:
         """Answers if the replica is up."""
 
 
-def open_checked(arguments: Arguments) -> tuple[Saved, Database]:
+def open_checked(arguments: ServiceArguments) -> tuple[ModelFolder, Database]:
     """All that can be refused without Ray."""
     saved = open_model(arguments.model)
     check_shards(saved.manifest, arguments.shards)
@@ -119,12 +122,12 @@ def _take_up(model: ModelRef, database: Database, retention: Retention) -> None:
         can_keep(other)
 
 
-def build(arguments: Arguments) -> serve.Application:
+def build(args: dict[str, Any]) -> serve.Application:
     """What the files in serve_configs/ import."""
-    return application(arguments, None)
+    return application(ServiceArguments.from_config(args), None)
 
 
-def application(arguments: Arguments, address: tuple[str, int] | None) -> serve.Application:
+def application(arguments: ServiceArguments, address: tuple[str, int] | None) -> serve.Application:
     saved, database = open_checked(arguments)
     database.migrate()
     if database.file and len(largest_cluster()) > 1:
@@ -158,13 +161,12 @@ def application(arguments: Arguments, address: tuple[str, int] | None) -> serve.
         bind(ShardReplica, f"shard-{index}", cores() // arguments.shards, arguments.gpus, index, arguments.shards)
         for index in range(arguments.shards)
     ]
-    parts = {
+    others = {
         "encoder": bind(EncoderReplica, "encoder", cores(), arguments.gpus),
         "ranker": bind(RankerReplica, "ranker", cores(), 0),
     }
     if reranks:
-        parts["reranker"] = bind(RerankerReplica, "reranker", cores(), arguments.gpus)
-    wiring = Wiring(
-        url, model.name, keys, arguments.impressions, arguments.retention, 2 if arguments.max_replicas else 1, address
-    )
-    return deploy(Router, "router", 1, 0, 16 * MAX_REQUESTS, MAX_REQUESTS // 4).bind(wiring, *shards, **parts)
+        others["reranker"] = bind(RerankerReplica, "reranker", cores(), arguments.gpus)
+    batches = 2 if arguments.max_replicas else 1
+    config = RouterConfig(url, model.name, keys, arguments.impressions, arguments.retention, batches, address)
+    return deploy(Router, "router", 1, 0, 16 * MAX_REQUESTS, MAX_REQUESTS // 4).bind(config, *shards, **others)

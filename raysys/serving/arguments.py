@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from raysys.config import IMPRESSION_DAYS, ROLLBACK_HOURS
-from raysys.errors import InputError, describe
+from raysys.config.arguments import About
+from raysys.config.verbs import ServiceOptions
+from raysys.errors import InputError
 from raysys.live.state import State
-from raysys.store.folder import absolute
+from raysys.platform.locations import absolute
 
 DEFAULT_DATABASE = "raysys.db"
 
@@ -25,26 +25,20 @@ class Retention(NamedTuple):
         return state.swapped_at + self.rollback
 
 
-class Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ServiceArguments(ServiceOptions):
+    max_replicas: Annotated[int | None, About("Lets Serve add replicas under load.", ge=1)] = None
+    cpus: Annotated[float, About("Reserved for each replica; with 0 they share the machine.", ge=0)] = 0
+    gpus: Annotated[float, About("Of the encoder, the reranker and each shard.", ge=0)] = 0
 
-    model: str = Field(default_factory=lambda: os.environ.get("RAYSYS_MODEL", "model"))
-    database: str | None = Field(default_factory=lambda: os.environ.get("RAYSYS_DATABASE"), repr=False)
-    impressions: bool = False
-    impression_days: float = Field(IMPRESSION_DAYS, gt=0)  # after which they are deleted
-    rollback_hours: float = Field(ROLLBACK_HOURS, ge=0)  # for which the copy of a model outlasts a swap
-    shards: int = Field(1, ge=1)
-    replicas: int = Field(1, ge=1)  # of each deployment
-    max_replicas: int | None = Field(None, ge=1)  # lets Serve add replicas under load
-    cpus: float = Field(0, ge=0)  # reserved for each replica; with 0 they share the machine
-    gpus: float = Field(0, ge=0)  # of the encoder, the reranker and each shard
+    def __repr__(self) -> str:
+        return "ServiceArguments"  # the database's URL may hold a password
 
     @classmethod
-    def checked(cls, values: Mapping[str, Any]) -> "Arguments":
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise InputError(describe(error)) from None
+    def from_config(cls, given: Mapping[str, Any]) -> Self:
+        if unknown := sorted(given.keys() - {field.name for field in fields(cls)}):
+            raise InputError(f"{unknown[0]}: unknown setting")
+        return cls(**{"model": os.environ.get("RAYSYS_MODEL", "model"), **given})
 
     @property
     def retention(self) -> Retention:
@@ -53,5 +47,7 @@ class Arguments(BaseModel):
     @property
     def database_or_default(self) -> str:
         """Beside the model folder, so that a newer model put next to it finds the same items and removals."""
+        if named := self.database or os.environ.get("RAYSYS_DATABASE"):
+            return named
         folder = absolute(self.model)
-        return self.database or str((folder.parent if isinstance(folder, Path) else Path.cwd()) / DEFAULT_DATABASE)
+        return str((folder.parent if isinstance(folder, Path) else Path.cwd()) / DEFAULT_DATABASE)

@@ -35,7 +35,7 @@ def _raise_own(error: object) -> None:
         ) from error
 
 
-class Part:
+class DeploymentClient:
     def __init__(self, name: str, handle: DeploymentHandle, metrics: Metrics) -> None:
         self.name, self.handle, self.metrics = name, handle, metrics
         self._probe: asyncio.Future[int] | None = None

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from raysys.errors import InputError
 from raysys.live.state import ModelRef
-from raysys.store.folder import MANIFEST, Saved, open_model
+from raysys.model.folder import MANIFEST, ModelFolder, open_model
 
 
-def reference(saved: Saved) -> ModelRef:
+def reference(saved: ModelFolder) -> ModelRef:
     return ModelRef(saved.manifest.name, str(saved.files))
 
 
@@ -24,17 +24,17 @@ def _hidden_links_of(model: ModelRef, service: str) -> Path:
     return Path(model.source).with_name(f".raysys-{service}-{model.name}")
 
 
-def _at_source(model: ModelRef) -> Saved:
+def _at_source(model: ModelRef) -> ModelFolder:
     if (saved := open_model(model.source)).manifest.name != model.name:
         raise InputError(f"{model.source} no longer holds the model {model.name}")
     return saved
 
 
-def open_served(model: ModelRef, service: str) -> Saved:
+def open_served(model: ModelRef, service: str) -> ModelFolder:
     return open_model(copy) if (copy := copy_of(model, service)).is_dir() else _at_source(model)
 
 
-def keep(model: ModelRef, service: str) -> Saved:
+def keep(model: ModelRef, service: str) -> ModelFolder:
     """The model as it will be served, with its checksums verified.
 
     One that cannot be copied, as on a read-only mount or an object store, is served from where it lies.
@@ -55,7 +55,7 @@ def keep(model: ModelRef, service: str) -> Saved:
         raise InputError(str(error).replace(str(copy), model.source)) from None
 
 
-def _copy(saved: Saved, target: Path) -> None:
+def _copy(saved: ModelFolder, target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=f"{target.name}.") as scratch:
         draft = Path(scratch, "model")
         for name in (*saved.manifest.files, MANIFEST):
@@ -79,7 +79,7 @@ def discard_if_spare(model: ModelRef, service: str) -> None:
 
 
 def sweep(beside: Iterable[ModelRef], kept: Collection[ModelRef], service: str) -> None:
-    """Delete this service's other copies, and parts of copies, which a crash may have left."""
+    """Delete this service's other copies, and half-made ones, which a crash may have left."""
     wanted = {place(model, service) for model in kept for place in (copy_of, _hidden_links_of)}
     for folder in {Path(model.source).parent for model in beside if "://" not in model.source}:
         for found in {*folder.glob(f"raysys-copy-{service}-*"), *folder.glob(f".raysys-{service}-*")} - wanted:

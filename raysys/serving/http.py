@@ -12,14 +12,15 @@ from starlette.exceptions import HTTPException
 
 from raysys.errors import InputError, UnavailableError
 from raysys.serving import schemas
-from raysys.serving.calls import Part
-from raysys.serving.gate import Gate, refusal, reply
+from raysys.serving.admission import Admission
+from raysys.serving.calls import DeploymentClient
 from raysys.serving.impressions import ImpressionLog
 from raysys.serving.keys import Keys
 from raysys.serving.metrics import exposition
 from raysys.serving.parsing import describe_fault
+from raysys.serving.replies import refusal, refusal_for, reply
 from raysys.serving.routes import api_routes
-from raysys.serving.upkeep import Upkeep
+from raysys.serving.swaps import ModelSwaps
 
 STATUSES = (400, 401, 403, 408, 413, 422, 429, 503)
 REFUSALS: dict[int | str, dict[str, Any]] = {status: {"model": schemas.Refusal} for status in STATUSES}
@@ -31,12 +32,12 @@ CONSOLE = {
 }
 
 
-def build_app(upkeep: Upkeep, keys: Keys, impressions: ImpressionLog | None, routers: Part) -> FastAPI:
-    pipeline = upkeep.pipeline
+def build_app(swaps: ModelSwaps, keys: Keys, impressions: ImpressionLog | None, routers: DeploymentClient) -> FastAPI:
+    pipeline = swaps.pipeline
     app = FastAPIOffline(title="raysys", redoc_url=None, swagger_ui_parameters={"validatorUrl": None})
-    app.add_middleware(Gate, pipeline=pipeline, keys=keys)
-    described = [Security(HTTPBearer(auto_error=False))] if keys.required else []  # the gate checks the key
-    app.include_router(api_routes(upkeep, impressions), responses=REFUSALS, dependencies=described)
+    app.add_middleware(Admission, pipeline=pipeline, keys=keys)
+    described = [Security(HTTPBearer(auto_error=False))] if keys.required else []  # `Admission` checks the key
+    app.include_router(api_routes(swaps, impressions), responses=REFUSALS, dependencies=described)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -45,9 +46,7 @@ def build_app(upkeep: Upkeep, keys: Keys, impressions: ImpressionLog | None, rou
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
-        response = refusal(request.scope, pipeline, error.status_code, error.detail)
-        response.headers.update(error.headers or {})
-        return response
+        return refusal_for(error, request.scope, pipeline)
 
     @app.exception_handler(InputError)
     @app.exception_handler(UnavailableError)

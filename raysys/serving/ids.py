@@ -14,8 +14,8 @@ from raysys.serving.view import View
 async def check_item_ids(pipeline: Pipeline, view: View, ids: Sequence[str], field: str) -> None:
     """`field` names an id's place in the body, given its position."""
     if padded := _padded(ids):
-        trained, stored = await pipeline.trained(view), await pipeline.store.read(items.by_id, view.model.name, padded)
-        _refuse(ids, {item.id for item, _ in stored} | {it for it in padded if it in trained.is_warm}, field)
+        served, stored = await pipeline.served(view), await pipeline.store.read(items.by_id, view.model.name, padded)
+        _refuse(ids, {item.id for item, _ in stored} | {it for it in padded if it in served.items}, field)
 
 
 async def check_user_ids(pipeline: Pipeline, view: View, ids: Sequence[str], field: str) -> None:

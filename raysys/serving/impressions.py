@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from raysys.errors import UnavailableError
 from raysys.live.impressions import Impression, add_impressions
-from raysys.ranking.listing import Listing
+from raysys.recommend.listing import Listing
 from raysys.serving.calls import Store
 
 WAIT_SECONDS = 0.1  # that a reply gives its impressions to reach the disk

@@ -23,7 +23,7 @@ class Metrics:
         sizes = [2**power for power in range(9)]
         self.batches = Histogram("batch_size", "Texts or users in one call.", ["stage"], buckets=sizes, **own)
         self.responses = Counter("responses", "Replies by route and status.", ["route", "status"], **own)
-        self.errors = Counter("errors", "Replies with a status from 400, and failed upkeep.", ["cause"], **own)
+        self.errors = Counter("errors", "Replies with a status from 400, and failed background work.", ["cause"], **own)
         self.retries = Counter("retries", "Calls made again after a failure.", ["stage"], **own)
         self.lost_impressions = Counter("lost_impressions", "Those that the database did not take.", **own)
         self.gini = Gauge("exposure_gini", "Over all items or users, in the latest lists.", ["of"], **own)

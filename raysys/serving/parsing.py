@@ -15,13 +15,13 @@ from pydantic_core import from_json
 
 from raysys.serving.limits import SMALL_BODY_BYTES
 
-MAX_PARTS = 120_000  # lists, objects and fields; the largest valid body has fewer
+MAX_NODES = 120_000  # lists, objects and fields; the largest valid body has fewer
 OPENERS = b"[{:"
 
 
 def parse(body: bytes, schema: type[BaseModel]) -> BaseModel:
-    if _has_too_many_parts(body):
-        raise HTTPException(422, f"body: it has more than {MAX_PARTS} lists, objects and fields")
+    if _has_too_many_nodes(body):
+        raise HTTPException(422, f"body: it has more than {MAX_NODES} lists, objects and fields")
     try:
         return schema.model_validate(from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False))
     except ValidationError as error:
@@ -36,13 +36,13 @@ def describe_fault(location: Any, message: str) -> str:
     return f"{field or 'body'}: {message.removeprefix('Value error, ')}"
 
 
-def _has_too_many_parts(body: bytes) -> bool:
+def _has_too_many_nodes(body: bytes) -> bool:
     """Counted before parsing, since each would become an object many times its size."""
-    if sum(map(body.count, OPENERS)) <= MAX_PARTS:
+    if sum(map(body.count, OPENERS)) <= MAX_NODES:
         return False
     characters = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     outside_texts = characters[~np.logical_xor.accumulate(characters == ord('"'))].tobytes()
-    return sum(map(outside_texts.count, OPENERS)) > MAX_PARTS
+    return sum(map(outside_texts.count, OPENERS)) > MAX_NODES
 
 
 class _Aside:

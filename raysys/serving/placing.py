@@ -9,47 +9,47 @@ from raysys.live.items import Found, Item, Placement
 from raysys.serving.router import Pipeline
 from raysys.serving.view import View
 
-ROW_COST, FANS_COST = 4.0, 32.0  # in the units of `text_cost`
+ROW_COST, LIKERS_COST = 4.0, 32.0  # in the units of `text_cost`
 
 
 async def place(pipeline: Pipeline, view: View, found: Found) -> Found:
     """A cold item is placed by its text, unless it has been, and by its likes. A warm one keeps its embedding."""
-    trained = await pipeline.trained(view)
-    is_warm = trained.is_warm
+    served = await pipeline.served(view)
+    is_warm = served.items.is_warm
 
     def has_own_text(item: Item) -> bool:
-        return bool(item.text) and not (is_warm.get(item.id) and item.text == trained.items[item.id].text)
+        return bool(item.text) and not (is_warm(item.id) and item.text == served.items[item.id].text)
 
     def is_placed(item: Item) -> bool:
-        return not item.removed and (item.posted if is_warm.get(item.id) else bool(item.text) or item.id in is_warm)
+        return not item.removed and (item.posted if is_warm(item.id) else bool(item.text) or item.id in served.items)
 
     found = [(item, Placement(own.placed if has_own_text(item) and not item.removed else None)) for item, own in found]
     wanted = [(item, own) for item, own in found if is_placed(item)]
     if not wanted:
         return found
     texts = [item.text if has_own_text(item) and not own.placed else None for item, own in wanted]
-    liked = [item.id if item.revision and not is_warm.get(item.id) else None for item, _ in wanted]
+    liked = [item.id if item.revision and not is_warm(item.id) else None for item, _ in wanted]
 
     async def place_piece(piece: slice) -> list[Placement]:
         new = {number: text for number, text in enumerate(texts[piece]) if text}
         searched = await pipeline.simulate(view, list(new.values())) if new else None
-        fans = await _fans(pipeline, view, {item: number for number, item in enumerate(liked[piece]) if item})
-        return await pipeline.ranker.call("place", view, wanted[piece], new, searched, fans)
+        likers = await _likers(pipeline, view, {item: number for number, item in enumerate(liked[piece]) if item})
+        return await pipeline.ranker.call("place", view, wanted[piece], new, searched, likers)
 
     costs = [
-        ROW_COST + (trained.cost_of(text) if text else 0) + FANS_COST * bool(it)
+        ROW_COST + (served.cost_of(text) if text else 0) + LIKERS_COST * bool(it)
         for text, it in zip(texts, liked, strict=True)
     ]
     made = dict(zip((item.id for item, _ in wanted), await pipeline.pacer.map(place_piece, costs), strict=True))
     return [(item, made.get(item.id, own)) for item, own in found]
 
 
-async def _fans(pipeline: Pipeline, view: View, places: dict[str, int]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+async def _likers(pipeline: Pipeline, view: View, places: dict[str, int]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """By each item's place: the embeddings and weights of those of its likers whom the model knows."""
     if not places or not len((news := await pipeline.store.read(events.item_histories, list(places))).user):
         return {}
     users, ids = pd.factorize(news.user)
-    tables, trained = zip(*await pipeline.every_shard("fans", view, ids.tolist(), list(places)), strict=True)
+    tables, trained = zip(*await pipeline.every_shard("likers", view, ids.tolist(), list(places)), strict=True)
     embeddings, opinions = np.sum(tables, 0), History.joined(trained).merge(news._replace(user=users)).opinions()
     counted = (opinions.weight > 0) & embeddings.any(1)[opinions.user]
     own = {item: counted & (opinions.item == item) for item in set(opinions.item[counted])}

@@ -9,7 +9,7 @@ from raysys.data.columns import cell_text, plain
 from raysys.data.patch import ItemPatch
 from raysys.errors import InputError
 from raysys.live.items import Item
-from raysys.serving.router import Trained
+from raysys.serving.router import ServedModel
 from raysys.serving.schemas import LiveItem
 
 MAX_KEPT_FIELDS = 1000  # that all of an item's posts may name together
@@ -21,24 +21,24 @@ class Posted(NamedTuple):
     changed: list[str]
 
 
-def after_posts(posts: Sequence[LiveItem], before: Mapping[str, Item], trained: Trained) -> Posted:
-    columns, now = trained.text_columns, time.time()
+def after_posts(posts: Sequence[LiveItem], before: Mapping[str, Item], served: ServedModel) -> Posted:
+    columns, now = served.text_columns, time.time()
     said: dict[str, ItemPatch] = {}
     for number, post in enumerate(posts):
         earlier = said.get(post.id) or before[post.id].said
-        item = said[post.id] = post.patch(columns).added_to(earlier, trained.items[post.id], columns, now)
-        if item.text == "" or not (item.text or item.removed or item.id in trained.is_warm):
+        item = said[post.id] = post.patch(columns).added_to(earlier, served.items[post.id], columns, now)
+        if item.text == "" or not (item.text or item.removed or item.id in served.items):
             raise InputError(f"items.{number}: no text; give text or {', '.join(columns)}")
         if len(item.fields) > MAX_KEPT_FIELDS:
             raise InputError(f"items.{number}: with those posted before, it has more than {MAX_KEPT_FIELDS} attributes")
 
     posted = Posted([], [], [])
     for item in said.values():
-        stored, as_trained = before[item.id], trained.items[item.id]
+        stored, as_trained = before[item.id], served.items[item.id]
         if (row := stored.saying(item)).content == stored.content:
             continue
         posted.rows.append(row)
-        if item.id not in trained.is_warm and not stored.posted:
+        if item.id not in served.items and not stored.posted:
             posted.created.append(item.id)
         elif _as_users_see(item.over(as_trained)) != _as_users_see(stored.said.over(as_trained)):
             posted.changed.append(item.id)

@@ -1,6 +1,6 @@
 """What the encoder, shard, ranker and reranker deployments run.
 
-A replica holds the part of whichever models it is asked for, so a new model needs no new process.
+A replica holds its component of whichever models it is asked for, so a new model needs no new process.
 """
 
 import asyncio
@@ -14,31 +14,35 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
+from raysys.audience.merge import Audiences, Partial
+from raysys.config.verbs import ListOptions
 from raysys.data.history import NOTHING, History
 from raysys.errors import InputError, RaysysError, first_line
+from raysys.items.filters import ItemFilter
+from raysys.items.updates import ItemUpdate
 from raysys.live import events, items
 from raysys.live.database import Database
 from raysys.live.items import Item, Placement
 from raysys.live.state import read_state
-from raysys.ranking.filters import Condition
-from raysys.ranking.listing import Change, Listing, Visitor, visitors_of
-from raysys.runtime import importing
-from raysys.search.merge import Audiences, Partial, share
+from raysys.platform.process import rare_collections
+from raysys.platform.ranges import share
+from raysys.recommend.listing import Listing
 from raysys.serving.copies import open_served
 from raysys.serving.view import View
+from raysys.users.fitted import FittedUsers
 
-if TYPE_CHECKING:
-    from raysys.parts import Parts
-    from raysys.search.shard import Users
+if TYPE_CHECKING:  # the router imports this file too, and has no use for PyTorch
+    from raysys.model.loaded import LoadedModel
+    from raysys.recommend.context import UserContext
 
 IDLE_SECONDS = 120.0  # after which a model that is no longer served is dropped
 PAGE = 1024
-Known: TypeAlias = tuple["Users", History]  # a shard's answer about some users: as fitted, and their trained events
+Known: TypeAlias = tuple[FittedUsers, History]  # a shard's answer about some users: as fitted, and their trained events
 
 
 @dataclass
 class Held:
-    parts: "Parts"
+    model: "LoadedModel"
     version: int = 0  # of the changes that it has taken in
     used: float = field(default_factory=time.monotonic)
 
@@ -46,7 +50,7 @@ class Held:
 class Replica:
     """Its methods compute on the event loop, one at a time. Only loading a model happens beside them."""
 
-    @importing()
+    @rare_collections()
     def __init__(self, database: str, configured: str, threads: int) -> None:
         import torch
 
@@ -57,11 +61,12 @@ class Replica:
         self.held = {first.name: self._load(View(first, state))}
 
     def _load(self, view: View) -> Held:
-        from raysys.parts import Parts
+        from raysys.cluster.devices import usable_device
+        from raysys.model.loaded import LoadedModel
 
-        held = Held(Parts(open_served(view.model, view.state.service)))
+        held = Held(LoadedModel(open_served(view.model, view.state.service), usable_device()))
         try:
-            self.warm_up(held.parts)
+            self.warm_up(held.model)
         except RaysysError:
             raise
         except Exception as error:
@@ -69,22 +74,22 @@ class Replica:
         self.catch_up(held, view)
         return held
 
-    def warm_up(self, parts: "Parts") -> None:
+    def warm_up(self, model: "LoadedModel") -> None:
         raise NotImplementedError
 
     def catch_up(self, held: Held, view: View) -> None:
         """Take in the database's changes, at least up to the view's."""
 
-    async def model(self, view: View) -> "Parts":
+    async def model(self, view: View) -> "LoadedModel":
         if view.model.name not in self.held:
             async with self.loading:
                 if view.model.name not in self.held:
                     self.held[view.model.name] = await asyncio.to_thread(self._load, view)
-        held, wanted = self.held[view.model.name], {model.name for model in view.state.serving}
+        held, wanted = self.held[view.model.name], {served.name for served in view.state.serving}
         held.used = time.monotonic()
         self.held = {name: it for name, it in self.held.items() if name in wanted or held.used - it.used < IDLE_SECONDS}
         self.catch_up(held, view)
-        return held.parts
+        return held.model
 
     async def prepare(self, view: View) -> None:
         await self.model(view)
@@ -94,8 +99,8 @@ class Replica:
 
 
 class EncoderReplica(Replica):
-    def warm_up(self, parts: "Parts") -> None:
-        parts.network(["warm up"])
+    def warm_up(self, model: "LoadedModel") -> None:
+        model.network(["warm up"])
 
     async def encode(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         features, vectors = (await self.model(view)).network(texts)
@@ -107,13 +112,13 @@ class ShardReplica(Replica):
         self.index, self.count = index, count
         super().__init__(database, configured, threads)
 
-    def warm_up(self, parts: "Parts") -> None:
-        parts.shard = parts.load_shard(share(parts.manifest.users, self.index, self.count))
-        parts.shard.search(np.ones((1, parts.settings.vocabulary.width), np.float32), 1)
+    def warm_up(self, model: "LoadedModel") -> None:
+        model.shard = model.load_shard(share(model.manifest.users, self.index, self.count))
+        model.shard.search(np.ones((1, model.settings.vocabulary.width), np.float32), 1)
 
     def catch_up(self, held: Held, view: View) -> None:
         if held.version < view.state.removals:
-            shard: Any = held.parts.shard
+            shard: Any = held.model.shard
             shard.remove(events.removed_since(self.database, held.version))
             held.version = view.state.removals
 
@@ -122,24 +127,24 @@ class ShardReplica(Replica):
 
     async def look_up(self, view: View, ids: list[str | None], with_news: np.ndarray) -> Known:
         """Trained events are needed only of the users who have later ones, whose positions are `with_news`."""
-        parts = await self.model(view)
-        trained = parts.shard.events([ids[place] for place in with_news]) if len(with_news) else NOTHING
-        return parts.shard.look_up(ids, parts.manifest.items), trained._replace(user=with_news[trained.user])
+        model = await self.model(view)
+        trained = model.shard.events([ids[place] for place in with_news]) if len(with_news) else NOTHING
+        return model.shard.look_up(ids), trained._replace(user=with_news[trained.user])
 
     async def owned(self, view: View, ids: list[str]) -> list[str]:
         shard: Any = (await self.model(view)).shard
-        return [ids[place] for segment in shard.segments for place in np.flatnonzero(segment.find(ids) >= 0)]
+        return [ids[place] for place in np.flatnonzero(shard.rows(ids) >= 0)]
 
-    async def fans(self, view: View, ids: list[str | None], items: list[str]) -> tuple[np.ndarray, History]:
+    async def likers(self, view: View, ids: list[str | None], items: list[str]) -> tuple[np.ndarray, History]:
         """The users' embeddings, and their trained events with those items."""
         users, trained = await self.look_up(view, ids, np.arange(len(ids)))
         return users.embeddings, trained.where(pd.Index(trained.item).isin(items))
 
 
 class RerankerReplica(Replica):
-    def warm_up(self, parts: "Parts") -> None:
-        if parts.reranker:
-            parts.reranker.cross_encoder.score("warm", ["up"])
+    def warm_up(self, model: "LoadedModel") -> None:
+        if model.reranker:
+            model.reranker.cross_encoder.score("warm", ["up"])
 
     async def rerank(self, view: View, listings: list[Listing], k: int) -> list[Listing]:
         reranker = (await self.model(view)).reranker
@@ -150,18 +155,20 @@ class RerankerReplica(Replica):
 class RankerReplica(RerankerReplica):
     """It also reranks, for a model that has a reranker in a service that began without one."""
 
-    def warm_up(self, parts: "Parts") -> None:
+    def warm_up(self, model: "LoadedModel") -> None:
         import torch
 
-        admitted = parts.recommender.admitted(None, [], [])
-        parts.shortlists(parts.recommender, parts.ranker.strangers(1), [Visitor("warm up")], 1, admitted, 0)
-        parts.placer.lexical(["warm up"], torch.full((1,), -1))
+        model.recommender = recommender = model.new_recommender()
+        stranger = _context(model, ["warm up"], NOTHING, [])
+        recommender.recommend(stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
+        _ = recommender.catalogue.attributes
+        model.placer.lexical_neighbours(["warm up"], torch.full((1,), -1))
 
     def catch_up(self, held: Held, view: View) -> None:
         while held.version < view.state.version:
             page = items.changed_since(self.database, view.model.name, held.version, PAGE)
             for item, placement in page:
-                held.parts.recommender.update(_change(item, placement))
+                held.model.recommender.catalogue.update(_update(item, placement))
             reached = page[-1][0].version if page else 0
             held.version = reached if len(page) == PAGE else max(reached, view.state.version)
 
@@ -174,44 +181,36 @@ class RankerReplica(RerankerReplica):
         found: items.Found,
         new: dict[int, str],
         searched: tuple[np.ndarray, np.ndarray, Audiences] | None,
-        fans: dict[int, tuple[np.ndarray, np.ndarray]],
+        likers: dict[int, tuple[np.ndarray, np.ndarray]],
     ) -> list[Placement]:
-        """`new` has the texts to place and `fans` the likers' embeddings and weights, by position in `found`."""
-        parts = await self.model(view)
-        fresh = dict(zip(new, parts.place(list(new.values()), *searched), strict=True)) if searched else {}
+        """`new` has the texts to place and `likers` the likers' embeddings and weights, by position in `found`."""
+        model = await self.model(view)
+        fresh = dict(zip(new, model.place(list(new.values()), *searched), strict=True)) if searched else {}
         placements = []
         for place, (item, (placed, _)) in enumerate(found):
             placed = safetensors.numpy.save(fresh[place]) if place in fresh else placed
-            if placed and not parts.catalogue.is_warm(item.id):
+            if placed and not model.trained_items.is_warm(item.id):
                 embedding = safetensors.numpy.load(placed)["embeddings"]
             else:
-                embedding = parts.catalogue.tensors["embeddings"][parts.catalogue.rows([item.id])[0]].numpy()
-            embedding = parts.placer.moved(embedding, *fans[place]) if place in fans else embedding
+                embedding = model.catalogue.columns.embeddings.gather(model.catalogue.rows([item.id]))[0].numpy()
+            embedding = model.placer.moved(embedding, *likers[place]) if place in likers else embedding
             placements.append(Placement(placed, embedding.astype("<f4").tobytes()))
         return placements
 
     async def recommend(
-        self,
-        view: View,
-        profiles: list[str],
-        news: History,
-        k: int,
-        filters: tuple[list[str] | None, list[str], list[Condition]],
-        spread: float | None,
-        *answers: Known,
+        self, view: View, profiles: list[str], news: History, options: ListOptions, wanted: ItemFilter, *answers: Known
     ) -> list[Listing]:
         """`answers` are the shards' to `look_up`. There are none if no user has an id."""
-        parts = await self.model(view)
-        fitted, visitors = _combined(parts, profiles, news, answers)
-        return parts.shortlists(parts.recommender, fitted, visitors, k, parts.recommender.admitted(*filters), spread)
+        model = await self.model(view)
+        users, admitted = _context(model, profiles, news, answers), model.recommender.catalogue.admitted(wanted)
+        return model.recommender.recommend(users, options, admitted)
 
     async def describe(self, view: View, ids: Sequence[str] | None, words: str, k: int) -> list[tuple[str, str]]:
         """The ids and texts of the named items, or else of recommendable ones whose text has the words."""
-        recommender = (await self.model(view)).recommender
-        catalogue, wanted = recommender.catalogue, words.casefold().split()
+        catalogue, wanted = (await self.model(view)).recommender.catalogue, words.casefold().split()
         if ids is None:
-            rows = np.flatnonzero((recommender.admitted(None, [], []) & recommender.ranker.available).numpy())
-            rows = rows[np.argsort(-catalogue.tensors["likes"].numpy()[rows], kind="stable")]
+            rows = np.flatnonzero(catalogue.admitted(ItemFilter()).numpy())
+            rows = rows[np.argsort(-catalogue.columns.likes.gather(rows).numpy(), kind="stable")]
         else:
             rows = (named := catalogue.rows(ids))[named >= 0]
         found = ((catalogue.ids[row], catalogue.texts[row]) for row in rows.tolist())
@@ -221,28 +220,27 @@ class RankerReplica(RerankerReplica):
         self, view: View, news: History, count: int, k: int, *answers: Known
     ) -> list[list[tuple[str, str]]]:
         """The ids and texts of some of the likes of `count` users, those among the `news` first."""
-        parts = await self.model(view)
-        catalogue, (fitted, visitors) = parts.recommender.catalogue, _combined(parts, [""] * count, news, answers)
+        model = await self.model(view)
+        catalogue, users = model.recommender.catalogue, _context(model, [""] * count, news, answers)
         found = []
-        for user, visitor in enumerate(visitors):
-            later = dict(zip(catalogue.rows(visitor.history).tolist(), visitor.weights or (), strict=True))
-            own = fitted.history[[user]]
-            rows = [row for row in reversed(later) if row >= 0 and later[row] > 0]
-            rows += [row for row in own.indices[own.data > 0][: k + len(later)].tolist() if row not in later]
-            found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows[:k]])
+        for user, recent in enumerate(users.recent):
+            liked = np.sort(users.likes[[user]].indices)[: k + len(recent)].tolist()
+            rows = list(dict.fromkeys([*recent, *liked]))[:k]
+            found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows])
         return found
 
 
-def _combined(
-    parts: "Parts", profiles: list[str], news: History, answers: Sequence[Known]
-) -> tuple["Users", list[Visitor]]:
-    from raysys.search.shard import combine
+def _context(model: "LoadedModel", profiles: list[str], news: History, answers: Sequence[Known]) -> "UserContext":
+    from raysys.recommend.context import UserContext
 
-    fitted = combine([users for users, _ in answers]) if answers else parts.ranker.strangers(len(profiles))
-    return fitted, visitors_of(profiles, news, History.joined([trained for _, trained in answers]))
+    learned = model.recommender.learned
+    later = news.opinions_after(History.joined([trained for _, trained in answers]))
+    if not answers:
+        return UserContext.of_strangers(learned, profiles, later)
+    return UserContext.of(learned, FittedUsers.combined([fitted for fitted, _ in answers]), profiles, later)
 
 
-def _change(item: Item, placement: Placement) -> Change:
+def _update(item: Item, placement: Placement) -> ItemUpdate:
     placed = safetensors.numpy.load(placement.placed) if placement.placed else None
     embedding = np.frombuffer(placement.embedding, "<f4") if placement.embedding else None
-    return Change(item.said, placed, embedding)
+    return ItemUpdate(item.said, placed, embedding)

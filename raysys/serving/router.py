@@ -4,50 +4,43 @@ import asyncio
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from ray import serve
 from ray.serve.handle import DeploymentHandle
-from safetensors import safe_open
 
+from raysys.audience.merge import Audiences, merge
+from raysys.config.verbs import ListOptions
 from raysys.data.history import NOTHING, History
 from raysys.errors import UnavailableError
+from raysys.items.filters import ItemFilter
+from raysys.items.trained import TrainedItems
 from raysys.live import events
 from raysys.live.state import ModelRef, State, read_state
-from raysys.ranking.filters import Condition
-from raysys.ranking.listing import Listing
-from raysys.search.merge import Audiences, merge
-from raysys.serving.calls import DATABASE_SECONDS, QUERY_SECONDS, Part, Store
+from raysys.model.folder import Manifest
+from raysys.model.items import load_trained_items
+from raysys.recommend.listing import Listing
+from raysys.serving.calls import DATABASE_SECONDS, QUERY_SECONDS, DeploymentClient, Store
 from raysys.serving.copies import open_served
 from raysys.serving.metrics import Metrics
 from raysys.serving.pacing import Pacer, text_cost
-from raysys.serving.schemas import MAX_BATCH, RecommendRequest, User
+from raysys.serving.schemas import MAX_BATCH, User
 from raysys.serving.view import View
-from raysys.store import folder as files
-from raysys.store.folder import Manifest
-from raysys.store.items import TrainedItems
-from raysys.store.locations import fetched
 
 STATE_SECONDS = 2.0  # after which a read goes on with the last state that the database gave
 
 
-@dataclass(frozen=True)
-class Trained:
+class ServedModel(NamedTuple):
     """What the router knows of a model."""
 
     manifest: Manifest
     items: TrainedItems
-    is_warm: dict[str, bool]  # of each of its items
 
     @classmethod
-    def load(cls, model: ModelRef, service: str) -> "Trained":
+    def load(cls, model: ModelRef, service: str) -> "ServedModel":
         saved = open_served(model, service)
-        items = TrainedItems(saved.files)
-        with fetched(saved.files / files.CATALOGUE) as catalogue:
-            likes = safe_open(catalogue, "np").get_tensor("likes")
-        return cls(saved.manifest, items, dict(zip(items.rows, (likes > 0).tolist(), strict=True)))
+        return cls(saved.manifest, load_trained_items(saved))
 
     @property
     def text_columns(self) -> list[str]:
@@ -65,17 +58,18 @@ class Query(NamedTuple):
 
 class Pipeline:
     def __init__(
-        self, database: str, parts: dict[str, DeploymentHandle], shards: Sequence[DeploymentHandle], batches: int
+        self, database: str, others: dict[str, DeploymentHandle], shards: Sequence[DeploymentHandle], batches: int
     ) -> None:
-        """`parts` has the encoder, the ranker and any reranker. `batches` may be on their way at once."""
+        """`others` has the encoder, the ranker and any reranker. `batches` may be on their way at once."""
         self.id = uuid.uuid4().hex[:8]
         self.metrics = Metrics(self.id)
         self.store, self.pacer = Store(database, self.metrics), Pacer(batches)
-        named = {name: Part(name, handle, self.metrics) for name, handle in parts.items()}
-        self.shards = [Part(f"shard {index}", handle, self.metrics) for index, handle in enumerate(shards)]
-        self.encoder, self.ranker, self.parts = named["encoder"], named["ranker"], [*named.values(), *self.shards]
+        named = {name: DeploymentClient(name, handle, self.metrics) for name, handle in others.items()}
+        self.shards = [DeploymentClient(f"shard {index}", handle, self.metrics) for index, handle in enumerate(shards)]
+        self.encoder, self.ranker = named["encoder"], named["ranker"]
+        self.deployments = [*named.values(), *self.shards]
         self.reranker = named.get("reranker", self.ranker)
-        self._trained: dict[str, Trained] = {}
+        self._served: dict[str, ServedModel] = {}
         self.state = State("", -1, 0, None, None, None)  # the latest that this router has read
         self._refreshing, self._refreshes, self._finished = asyncio.Lock(), 0, 0
 
@@ -117,20 +111,22 @@ class Pipeline:
         assert state.active
         return View(state.active, state)
 
-    async def trained(self, view: View) -> Trained:
-        if not (found := self._trained.get(view.model.name)):
-            found = await asyncio.to_thread(Trained.load, view.model, view.state.service)
-            self._trained = dict([*list(self._trained.items())[-2:], (view.model.name, found)])
+    async def served(self, view: View) -> ServedModel:
+        if not (found := self._served.get(view.model.name)):
+            found = await asyncio.to_thread(ServedModel.load, view.model, view.state.service)
+            self._served = dict([*list(self._served.items())[-2:], (view.model.name, found)])
         return found
 
-    async def check_ready(self, routers: Part) -> dict[str, int]:
+    async def check_ready(self, routers: DeploymentClient) -> dict[str, int]:
         """How many replicas of each deployment answer."""
         await self.read_state(patience=0)
         self.store.check_writable()
-        probes = await asyncio.gather(*(asyncio.shield(part.alive()) for part in (*self.parts, routers)))
-        if missing := [part.name for part, alive in zip(self.parts, probes, strict=False) if not alive]:
+        probed = [*self.deployments, routers]
+        counts = await asyncio.gather(*(asyncio.shield(deployment.alive()) for deployment in probed))
+        alive = {deployment.name: count for deployment, count in zip(probed, counts, strict=True)}
+        if missing := [deployment.name for deployment in self.deployments if not alive[deployment.name]]:
             raise UnavailableError(f"{', '.join(missing)} has no replica that answers")
-        return {part.name: alive for part, alive in zip((*self.parts, routers), probes, strict=True)}
+        return alive
 
     async def _audiences(self, queries: list[Query]) -> list[Audiences]:
         answers: dict[int, Audiences] = {}
@@ -155,11 +151,11 @@ class Pipeline:
 
     async def _search(self, view: View, vectors: np.ndarray, k: int, *, with_embeddings: bool) -> Audiences:
         partials = await self.every_shard("search", view, vectors, k, with_embeddings)
-        return merge(partials, (await self.trained(view)).manifest.users, k)
+        return merge(partials, (await self.served(view)).manifest.users, k)
 
     async def simulate(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray, Audiences]:
         features, vectors = await self._encode(view, texts)
-        pool = (await self.trained(view)).manifest.settings.cold.pool
+        pool = (await self.served(view)).manifest.settings.cold.pool
         return features, vectors, await self._search(view, vectors, pool, with_embeddings=True)
 
     async def embeddings(self, view: View, texts: list[str]) -> list[list[float]]:
@@ -174,20 +170,19 @@ class Pipeline:
         return news, await self.every_shard("look_up", view, ids, np.unique(news.user))
 
     async def recommendations(
-        self, view: View, users: list[User], request: RecommendRequest, where: list[Condition]
+        self, view: View, users: list[User], options: ListOptions, wanted: ItemFilter
     ) -> list[Listing]:
         """For some of the request's users."""
-        manifest = (await self.trained(view)).manifest
+        manifest = (await self.served(view)).manifest
         liked = [item for user in users for item in user.history]
         owners = np.repeat(np.arange(len(users)), [len(user.history) for user in users])
         given = History.named(owners, liked) if liked else NOTHING
         news, answers = await self.known(view, [user.id for user in users], given)
         profiles = [user.profile_from(manifest.settings.data.profile_columns or []) for user in users]
-        filters = request.among, request.exclude, where
         self.metrics.batches.labels("ranker").observe(len(users))
-        lists = await self.ranker.call("recommend", view, profiles, news, request.k, filters, request.spread, *answers)
+        lists = await self.ranker.call("recommend", view, profiles, news, options, wanted, *answers)
         if manifest.settings.rerank.enabled:
-            lists = await self.reranker.call("rerank", view, lists, request.k)
+            lists = await self.reranker.call("rerank", view, lists, options.k)
         self.metrics.shown("items", (listing.ids for listing in lists), manifest.items)
         return lists
 

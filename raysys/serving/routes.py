@@ -9,19 +9,20 @@ import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from pydantic_core import to_json
 
+from raysys.audience.merge import without
+from raysys.config.verbs import ListOptions
 from raysys.errors import InputError
+from raysys.items.filters import ItemFilter, parse_where
 from raysys.live import items
 from raysys.live.online import online_metrics
 from raysys.live.state import State
-from raysys.ranking.filters import parse_where
-from raysys.ranking.listing import Listing
-from raysys.search.merge import without
+from raysys.recommend.listing import Listing
 from raysys.serving import router, schemas
-from raysys.serving.gate import reply
 from raysys.serving.impressions import ImpressionLog
 from raysys.serving.pacing import list_cost
 from raysys.serving.parsing import ParsingRoute
-from raysys.serving.upkeep import Upkeep
+from raysys.serving.replies import reply
+from raysys.serving.swaps import ModelSwaps
 from raysys.serving.view import View
 
 ENTRY_COST = 16.0  # of a user or an item as such, in the units of `text_cost`
@@ -29,8 +30,8 @@ REPORT_SECONDS = 120.0
 Cursor = Annotated[str, Query(pattern=r"^(\w{1,64}-[0-9]{1,18})?$", description="From the last page; empty at first.")]
 
 
-def api_routes(upkeep: Upkeep, impressions: ImpressionLog | None) -> APIRouter:
-    routes, pipeline, writer = APIRouter(prefix="/v1", route_class=ParsingRoute), upkeep.pipeline, upkeep.writer
+def api_routes(swaps: ModelSwaps, impressions: ImpressionLog | None) -> APIRouter:
+    routes, pipeline, writer = APIRouter(prefix="/v1", route_class=ParsingRoute), swaps.pipeline, swaps.writer
     pacer, one_report = pipeline.pacer, asyncio.Lock()
 
     def answer(request: Request, view: View, **content: Any) -> Response:
@@ -42,17 +43,17 @@ def api_routes(upkeep: Upkeep, impressions: ImpressionLog | None) -> APIRouter:
 
     async def texts_of(view: View, given: list[schemas.Item]) -> tuple[list[str], list[float]]:
         """With their costs."""
-        trained = await pipeline.trained(view)
-        if "" in (texts := [item.text_from(trained.text_columns) for item in given]):
-            raise InputError(f"items.{texts.index('')}: no text; give text or {', '.join(trained.text_columns)}")
-        return texts, list(map(trained.cost_of, texts))
+        served = await pipeline.served(view)
+        if "" in (texts := [item.text_from(served.text_columns) for item in given]):
+            raise InputError(f"items.{texts.index('')}: no text; give text or {', '.join(served.text_columns)}")
+        return texts, list(map(served.cost_of, texts))
 
     @routes.post("/audience", response_model=schemas.AudienceReply)
     async def audience(body: schemas.AudienceRequest, request: Request) -> Response:
         """Each item's likeliest users."""
         view, excluded = await pipeline.view(), set(body.exclude)
         (texts, costs), depth = await texts_of(view, body.items), body.k + len(excluded)
-        users = (await pipeline.trained(view)).manifest.users
+        users = (await pipeline.served(view)).manifest.users
 
         async def audiences(piece: slice) -> list[bytes]:
             found = await pipeline.audiences(router.Query(view, texts[piece], depth))
@@ -79,27 +80,21 @@ def api_routes(upkeep: Upkeep, impressions: ImpressionLog | None) -> APIRouter:
     @routes.post("/recommend", response_model=schemas.RecommendReply)
     async def recommend(body: schemas.RecommendRequest, request: Request) -> Response:
         """Each user's best items, warm and cold together."""
-        view, where = await pipeline.view(), parse_where(body.where)
+        options, wanted = ListOptions.of(body), ItemFilter(body.among, body.exclude, parse_where(body.where))
+        view = await pipeline.view()
         shown: list[tuple[str, Listing]] = []
 
         async def lists(piece: slice) -> list[bytes]:
             users = body.users[piece]
-            found = list(zip(users, await pipeline.recommendations(view, users, body, where), strict=True))
+            found = list(zip(users, await pipeline.recommendations(view, users, options, wanted), strict=True))
             shown.extend((user.id, it) for user, it in found if impressions and user.id is not None)
             return [
                 to_json({"id": user.id, "items": _scored(it.ids, it.scores), "evidence": it.evidence})
                 for user, it in found
             ]
 
-        trained = await pipeline.trained(view)
-        costs = [
-            ENTRY_COST
-            + list_cost(body.k)
-            + len(user.history) / 8
-            + (trained.cost_of(str(user.profile)) if user.profile else 0)
-            for user in body.users
-        ]
-        results = await paced(lists, costs)
+        served = await pipeline.served(view)
+        results = await paced(lists, [_user_cost(user, options.k, served) for user in body.users])
         if impressions and shown:
             await impressions.add(view.model.name, request.scope["request_id"], shown)
         return answer(request, view, encoded=results)
@@ -185,8 +180,8 @@ def api_routes(upkeep: Upkeep, impressions: ImpressionLog | None) -> APIRouter:
     async def swap_model(body: schemas.SwapRequest, request: Request) -> Response:
         """Change models. The old one answers until every live item is placed for the new one; then the reply comes."""
         if body.drop_previous:
-            return models(request, await upkeep.drop_previous())
-        return models(request, await upkeep.swap(body.model, body.timeout))
+            return models(request, await swaps.drop_previous())
+        return models(request, await swaps.swap(body.model, body.timeout))
 
     @routes.get("/online-metrics", response_model=schemas.OnlineReply)
     async def online(request: Request) -> Response:
@@ -196,6 +191,11 @@ def api_routes(upkeep: Upkeep, impressions: ImpressionLog | None) -> APIRouter:
         return answer(request, await pipeline.view(), results=results)
 
     return routes
+
+
+def _user_cost(user: schemas.User, k: int, served: router.ServedModel) -> float:
+    profile = served.cost_of(str(user.profile)) if user.profile else 0
+    return ENTRY_COST + list_cost(k) + len(user.history) / 8 + profile
 
 
 def _scored(ids: Iterable[str], scores: Iterable[float]) -> list[dict[str, str | float]]:

@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from raysys.api import messages
+from raysys.cluster.session import ray_session
+from raysys.config.verbs import Serve, ServiceOptions
+from raysys.encoders.hub import fetch
 from raysys.errors import InputError, RaysysError, UnavailableError
 from raysys.live.claim import claimed
 from raysys.live.state import State, read_state
-from raysys.model.hub import fetch
-from raysys.runtime import ray_session
-from raysys.serving.arguments import Arguments
+from raysys.platform.console import messages
+from raysys.serving.arguments import ServiceArguments
 from raysys.serving.copies import copy_of, discard_if_spare
 from raysys.serving.keys import Keys
 from raysys.serving.listener import bound
@@ -20,18 +22,19 @@ QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 
 @contextmanager
-def running(arguments: Arguments, host: str, port: int) -> Iterator[str]:
+def running(serve: Serve) -> Iterator[str]:
+    arguments, host = ServiceArguments(**vars(ServiceOptions.of(serve))), serve.host
     Keys.from_environment().check_host(host)
-    with bound(host, port) as reserved, _deployed(arguments, host, port := reserved.getsockname()[1]):
+    with bound(host, serve.port) as reserved, _deployed(arguments, host, port := reserved.getsockname()[1]):
         yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 @contextmanager
-def _deployed(arguments: Arguments, host: str, port: int) -> Iterator[None]:
+def _deployed(arguments: ServiceArguments, host: str, port: int) -> Iterator[None]:
     import ray
     from ray import serve
 
-    from raysys.capacity import largest_cluster
+    from raysys.cluster.capacity import largest_cluster
     from raysys.serving.app import application, open_checked
 
     saved, database = open_checked(arguments)
@@ -45,7 +48,8 @@ def _deployed(arguments: Arguments, host: str, port: int) -> Iterator[None]:
         if (status := serve.status()).proxies or status.applications:
             raise InputError("Ray Serve is already running on this cluster; deploy a file from serve_configs/ instead")
         if ray.cluster_resources().get("GPU"):
-            arguments.gpus = 1000 // ((arguments.shards + 2) * arguments.replicas) / 1000
+            sharers = (arguments.shards + 2) * arguments.replicas
+            arguments = replace(arguments, gpus=1000 // sharers / 1000)
         try:
             lone = arguments.replicas == 1 and len(largest_cluster()) == 1
             deployments, options = application(arguments, (host, port) if lone else None), {"host": host, "port": port}
@@ -69,7 +73,7 @@ def _deployed(arguments: Arguments, host: str, port: int) -> Iterator[None]:
             database.engine.dispose()
 
 
-def _tidy(state: State, arguments: Arguments) -> None:
+def _tidy(state: State, arguments: ServiceArguments) -> None:
     """A copy outlasts the service only if nothing else holds its model, and then the user is told."""
     for model in state.models:
         discard_if_spare(model, state.service)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -17,9 +18,12 @@ from pydantic import (
     StrictInt,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    create_model,
     model_validator,
 )
 
+from raysys.config.arguments import Kind, arguments_of
+from raysys.config.verbs import AudienceOptions, Filters, ListOptions
 from raysys.data.columns import EXPIRES, PROFILE, REMOVED, TEXT, cell_text, plain, profile_text
 from raysys.data.instants import FIRST_EXPIRY, LAST, seconds_of
 from raysys.data.patch import ItemPatch, item_text
@@ -85,6 +89,16 @@ class Body(BaseModel):
         if isinstance(given, dict) and len(given) > MAX_FIELDS + OWN_FIELDS:
             raise ValueError(f"it has more than {MAX_FIELDS} columns")
         return given
+
+
+def body_with(*declarations: Callable[..., object], **over_http: Any) -> type[Body]:
+    """A body with a field for each declared argument. `over_http` gives the types that differ from Python's."""
+    fields: dict[str, Any] = {}
+    for argument in (argument for declaration in declarations for argument in arguments_of(declaration)):
+        is_plain = argument.about.kind is Kind.VALUE and argument.name not in over_http
+        own_type = argument.bounded_type if is_plain else over_http[argument.name]
+        fields[argument.name] = own_type, Field(argument.default, description=argument.about.help)
+    return create_model("Options", __base__=Body, **fields)
 
 
 class Item(Body):
@@ -175,9 +189,11 @@ class EmbedRequest(Body):
     items: Many[Item] = Field(min_length=1, max_length=MAX_BATCH)
 
 
-class AudienceRequest(EmbedRequest):
-    k: K = 20
-    exclude: Many[Id] = Field([], max_length=MAX_K, description="Users to leave out.")
+class AudienceRequest(  # type: ignore[misc]
+    body_with(AudienceOptions, k=K, exclude=Annotated[Many[Id], Field(max_length=MAX_K)]),  # type: ignore[misc]
+    EmbedRequest,
+):
+    pass
 
 
 class User(Body):
@@ -190,13 +206,8 @@ class User(Body):
         return profile_text({name: cell_text(value) for name, value in fields.items() if value is not None}, columns)
 
 
-class RecommendRequest(Body):
+class RecommendRequest(body_with(ListOptions, Filters, k=K, among=Ids | None, exclude=Ids, where=Text | Filter | None)):  # type: ignore[misc]
     users: Many[User] = Field(min_length=1, max_length=MAX_BATCH)
-    k: K = 20
-    among: Ids | None = Field(None, description="Rank only these items.")
-    exclude: Ids = Field([], description="Items to leave out.")
-    where: Text | Filter | None = Field(None, description='Such as {"region": "EU", "price": {"lt": 50}}.')
-    spread: float | None = Field(None, ge=0, le=10, description="Overrides the model's ranking.spread.")
 
 
 class Reply(BaseModel):

@@ -13,7 +13,7 @@ from raysys.live import events, items
 from raysys.live.items import Found, Item, Placement
 from raysys.live.state import ModelRef
 from raysys.serving import schemas
-from raysys.serving.calls import Part
+from raysys.serving.calls import DeploymentClient
 from raysys.serving.ids import check_item_ids, check_user_ids
 from raysys.serving.placing import place
 from raysys.serving.posts import Posted, after_posts
@@ -38,7 +38,7 @@ class Writer:
             await check_item_ids(self.pipeline, views[0], [item.id for item in posts], "items.{}.id")
             stored = [await self.store.read(items.by_id, view.model.name, ids) for view in views]
             before = {item: Item(item) for item in ids} | {item.id: item for item, _ in stored[0]}
-            posted = await asyncio.to_thread(after_posts, posts, before, await self.pipeline.trained(views[0]))
+            posted = await asyncio.to_thread(after_posts, posts, before, await self.pipeline.served(views[0]))
             if not posted.rows:
                 break
             placed = {}
@@ -63,8 +63,8 @@ class Writer:
         view = await self.pipeline.view()
         await check_item_ids(self.pipeline, view, [event.item_id for event in posted], "events.{}.item_id")
         await check_user_ids(self.pipeline, view, [event.user_id for event in posted], "events.{}.user_id")
-        trained, now = await self.pipeline.trained(view), time.time()
-        weights = type_weights(trained.manifest.settings.data.types)
+        served, now = await self.pipeline.served(view), time.time()
+        weights = type_weights(served.manifest.settings.data.types)
         rows = []
         for number, event in enumerate(posted):
             kind = None if event.type is None else plain(event.type)
@@ -74,8 +74,8 @@ class Writer:
             weight = 1.0 if kind is None else weights[kind]
             rows.append(events.Event(key, event.user_id, event.item_id, kind, weight, float(at), event.value))  # type: ignore[arg-type]
         added = await self.store.write(events.add_events, rows)
-        cold = [item for item in events.items_told_of(rows) if not trained.is_warm.get(item)]
-        # The events are stored, so a failure from here on must not invite a retry. The upkeep finishes the move.
+        cold = [item for item in events.items_told_of(rows) if not served.items.is_warm(item)]
+        # The events are stored, so a failure from here on must not invite a retry. Maintenance finishes the move.
         with suppress(UnavailableError):
             if added and cold:
                 await self.move(view, await self.store.read(items.by_id, view.model.name, cold))
@@ -92,10 +92,10 @@ class Writer:
         found = [(item, placement) for item, placement in found if not item.removed]
         await self.store.write(items.refresh, view.model.name, await place(self.pipeline, view, found))
 
-    async def _spread(self, parts: Sequence[Part]) -> View:
+    async def _spread(self, deployments: Sequence[DeploymentClient]) -> View:
         """A replica that misses this is told by the next view. This keeps it right even if the database then dies."""
         state = await self.pipeline.read_state()
         view = View(state.serving[0], state)
         with suppress(TimeoutError):
-            await asyncio.gather(*(part.everywhere("prepare", view, seconds=SPREAD_SECONDS) for part in parts))
+            await asyncio.gather(*(it.everywhere("prepare", view, seconds=SPREAD_SECONDS) for it in deployments))
         return view

@@ -2,9 +2,9 @@
 
 from pydantic import TypeAdapter
 
-from raysys.store.folder import ENCODER, Epoch
-from raysys.store.locations import Location, remove, write_whole
-from raysys.store.rows import load_tensors, read_rows, save_tensors, write_rows
+from raysys.model.folder import ENCODER, Epoch
+from raysys.platform.locations import Location, remove, write_whole
+from raysys.platform.rows import load_tensors, read_rows, save_tensors, write_rows
 from raysys.training.learner import Learner
 
 HISTORY = "epochs.json"

@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raysys.audience.vocabulary import MOMENTS
 from raysys.config import TrainSettings
-from raysys.group import Group
-from raysys.model.vocabulary import MOMENTS
-from raysys.runtime import importing
-from raysys.store.rows import Tensors
+from raysys.platform.group import Group
+from raysys.platform.process import rare_collections
+from raysys.platform.rows import Tensors
 
 
 class Engine:
-    @importing()
+    @rare_collections()
     def __init__(
         self, network: torch.nn.Module, settings: TrainSettings, dtype: torch.dtype, device: torch.device, group: Group
     ) -> None:

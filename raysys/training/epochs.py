@@ -10,10 +10,11 @@ from ray.data import DataIterator
 from scipy import sparse
 
 from raysys.errors import RaysysError
-from raysys.store.folder import Epoch
+from raysys.model.folder import Epoch
+from raysys.platform.ranges import slices
 from raysys.training.checkpoints import Checkpoints, best_epoch
-from raysys.training.context import Context
 from raysys.training.learner import ItemBatch, Learner
+from raysys.training.worker import Worker
 
 WARM_UP = 0.05
 WARM_START_RATE = 0.3
@@ -42,20 +43,20 @@ def stream(samples: DataIterator, size: int, seed: int, owned: range) -> Iterato
 
 
 def validation_batches(
-    context: Context, likes: sparse.csr_array, held_out: sparse.csr_array, size: int
+    worker: Worker, likes: sparse.csr_array, held_out: sparse.csr_array, size: int
 ) -> list[ItemBatch]:
     """The cold items that have validation likes, in order of length."""
-    texts = context.plan.items.texts
-    cold = ((context.item_counts(likes) == 0) & (context.item_counts(held_out) > 0)).numpy() & context.has_text
+    texts = worker.plan.items.texts
+    cold = ((worker.item_counts(likes) == 0) & (worker.item_counts(held_out) > 0)).numpy() & worker.has_text
     items = np.random.default_rng(0).permutation(np.flatnonzero(cold))[:VALIDATION_ITEMS]
     items = items[np.argsort([len(texts[item]) for item in items], kind="stable")]
     by_item = held_out.T.tocsr()
-    parts = (items[start : start + size] for start in range(0, len(items), size))
-    return [ItemBatch(part, [texts[item] for item in part], by_item[part]) for part in parts]
+    batches = (items[batch] for batch in slices(len(items), size))
+    return [ItemBatch(rows, [texts[row] for row in rows], by_item[rows]) for rows in batches]
 
 
 def run_epochs(
-    context: Context,
+    worker: Worker,
     learner: Learner,
     samples: DataIterator,
     count: int,
@@ -64,20 +65,20 @@ def run_epochs(
     last: int,
 ) -> list[Epoch]:
     """Train up to epoch `last` of the configured schedule, going on from the latest checkpoint."""
-    settings = context.plan.settings
+    settings = worker.plan.settings
     size = batch_size(settings.train.batch_size, count)
     steps = math.ceil(count / size)
-    epochs = context.group.first(checkpoints.finished())
+    epochs = worker.group.first(checkpoints.finished())
     if epochs:
         checkpoints.restore(learner, len(epochs), len(epochs) * steps)
-        context.reporter.say(f"Resuming after epoch {len(epochs)}")
-    scheduled, peak = (1, WARM_START_RATE) if context.previous else (settings.train.epochs, 1.0)
-    first, advance = len(epochs), context.reporter.stage("Training")
+        worker.reporter.say(f"Resuming after epoch {len(epochs)}")
+    scheduled, peak = (1, WARM_START_RATE) if worker.previous else (settings.train.epochs, 1.0)
+    first, advance = len(epochs), worker.reporter.stage("Training")
     while len(epochs) < last and len(epochs) - best_epoch(epochs) < settings.train.patience:
         started, done, seen, total = time.monotonic(), len(epochs), 0, 0.0
         seed = int(np.random.SeedSequence([settings.seed, done]).generate_state(1)[0])
-        torch.manual_seed(seed + context.group.rank)
-        for step, batch in enumerate(stream(samples, size, seed, context.rows), done * steps):
+        torch.manual_seed(seed + worker.group.rank)
+        for step, batch in enumerate(stream(samples, size, seed, worker.rows), done * steps):
             loss = learner.step(batch, peak * schedule(step, scheduled * steps))
             if not math.isfinite(loss):
                 raise RaysysError(f"the loss is {loss} in epoch {done + 1}; lower train.learning_rate")
@@ -94,5 +95,5 @@ def run_epochs(
         epochs.append(epoch)
         checkpoints.save(learner, epochs)
         validated = "" if epoch.validation_loss is None else f", validation {epoch.validation_loss:.4f}"
-        context.reporter.say(f"Epoch {epoch.epoch}: loss {epoch.train_loss:.4f}{validated} ({epoch.seconds:.0f} s)")
+        worker.reporter.say(f"Epoch {epoch.epoch}: loss {epoch.train_loss:.4f}{validated} ({epoch.seconds:.0f} s)")
     return epochs

@@ -1,26 +1,27 @@
 """Reading and checking the tables of a training run, before anything slow starts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from raysys.backbone.imported import Imported, open_imported
 from raysys.config import Settings
+from raysys.config.verbs import Train
 from raysys.data.actions import type_weights
 from raysys.data.exports import Export, erased_users
 from raysys.data.interactions import interactions_table, parse, surveyed
-from raysys.data.items import Catalogue, items_table, load_catalogue
+from raysys.data.items import ItemsRead, items_table, load_catalogue
 from raysys.data.problems import Problems, Together
 from raysys.data.profiles import choose_profile_columns, profile_uses, stream_profiles, users_table
 from raysys.data.survey import Survey
-from raysys.data.tables import Source, Table
+from raysys.data.tables import Several, Source, Table, bare_values
 
 QUICK_BYTES = 256 << 20  # of a log that one process reads in less than a minute
 
 
 class Inputs(NamedTuple):
     logs: list[Table]
-    catalogue: Catalogue
+    catalogue: ItemsRead
     erased_users: set[str]
     imported: Imported | None
     profiles: Table | None
@@ -28,18 +29,13 @@ class Inputs(NamedTuple):
     uses: dict[str, dict[str, str | None]]  # of each header of each table but the log, whose files workers read
 
 
-def read_inputs(
-    interactions: Source,
-    items: Source,
-    users: Source | None,
-    export: Export | None,
-    embeddings: tuple[Source | None, Source | None],
-    settings: Settings,
-) -> tuple[Inputs, Settings]:
+def read_inputs(arguments: Train, settings: Settings) -> tuple[Inputs, Settings]:
     """The inputs, and the settings with the columns that were chosen. All tables' problems are raised together."""
+    interactions, items, users = _one_source(arguments.interactions), _one_source(arguments.items), arguments.users
+    export = None if arguments.from_export is None else Export.open(arguments.from_export)
     together, logs, exports = Together(), [], [export] if export else []
     with together.step():
-        log = interactions_table(interactions, settings.read).pinned()
+        log = interactions_table(interactions, settings.read).listed()
         behind = Export.behind(log)
         logs, exports = [log, *(it.events for it in exports if it not in behind)], exports + behind
         settings = _with_exported_types(settings, exports)
@@ -50,11 +46,11 @@ def read_inputs(
     profiles, profile_columns, digest = None, None, 0
     with together.step():
         if users is not None:
-            profiles = users_table(users, settings.read).pinned()
+            profiles = users_table(users, settings.read).listed()
             profile_columns = choose_profile_columns(profiles, settings.data.profile_columns)
             digest = sum(int(pd.util.hash_pandas_object(it).sum()) for it in stream_profiles(profiles, profile_columns))
     with together.step():
-        if imported := open_imported(*embeddings, settings.read):
+        if imported := open_imported(arguments.user_embeddings, arguments.item_embeddings, settings.read):
             imported.check()
     if logs:
         with together.step():
@@ -66,9 +62,13 @@ def read_inputs(
     for table in (imported.users, imported.items) if imported else ():
         uses[table.name] = table.first().layout.names
     chosen = {"data.text_columns": catalogue.text_columns, "data.profile_columns": profile_columns}
-    return Inputs(logs, catalogue, erased_users(exports), imported, profiles, digest, uses), settings.with_values(
-        chosen
-    )
+    inputs = Inputs(logs, catalogue, erased_users(exports), imported, profiles, digest, uses)
+    return inputs, settings.with_values(chosen)
+
+
+def _one_source(given: Any) -> Source:
+    paths = bare_values(given)
+    return given if paths is None else Several(paths)
 
 
 def _check_log(log: Table, settings: Settings, failing: bool) -> None:

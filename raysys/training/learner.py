@@ -8,11 +8,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.audience.vocabulary import Positives, Vocabulary, guiding_loss, pair_weights
 from raysys.config import Settings
 from raysys.data.columns import TEXT
-from raysys.group import Group
-from raysys.model.vocabulary import Positives, Vocabulary, guiding_loss, pair_weights
-from raysys.store.rows import Tensors
+from raysys.platform.group import Group
+from raysys.platform.rows import Tensors
 from raysys.training.engine import Engine
 
 

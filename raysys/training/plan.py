@@ -9,11 +9,8 @@ from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.data.items import ItemTexts
 from raysys.data.tables import Table
-from raysys.store.folder import Saved
-from raysys.store.locations import Location
-
-MODEL = "model"  # the folder, within the work folder, that becomes the model
-OUTCOME = "outcome.json"
+from raysys.model.folder import ModelFolder, Outcome
+from raysys.platform.locations import Location, write_whole
 
 
 @dataclass(frozen=True)
@@ -32,10 +29,31 @@ class Plan:
     pairs: Location
     users: int
     items: ItemTexts
-    fits: list[Fit]
     device: str
     threads: int
+    validated: Fit | None = None  # a warm start has none
+    final: Fit | None = None  # on every row
     imported: Imported | None = None
     profiles: Table | None = None
-    previous: Saved | None = None  # of a warm start
+    previous: ModelFolder | None = None  # of a warm start
     progress: Queue | None = None
+
+    @property
+    def draft(self) -> Location:
+        """The folder that becomes the model."""
+        return self.work / "model"
+
+    @property
+    def validation(self) -> Location:
+        """Where the scorers and the reranker wait, since they outlast the fit that they were validated with."""
+        return self.work / "validation"
+
+    @property
+    def outcome(self) -> Location:
+        return self.work / "outcome.json"
+
+    def read_outcome(self) -> Outcome:
+        return Outcome.model_validate_json(self.outcome.read_bytes())
+
+    def write_outcome(self, outcome: Outcome) -> None:
+        write_whole(self.outcome, outcome.model_dump_json().encode())

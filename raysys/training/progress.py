@@ -10,7 +10,7 @@ from ray.util.queue import Queue
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from raysys.runtime import on_this_node
+from raysys.cluster.session import on_this_node
 
 REPORT_SECONDS = 0.5
 LOG_SECONDS = 20  # between lines where there is no terminal to redraw

@@ -1,24 +1,30 @@
 """Fine-tuning the cross-encoder under DeepSpeed, then calibrating it and choosing its pool on validation rows."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from raysys.config.verbs import ListOptions
 from raysys.data.interactions import Split
-from raysys.data.pairs import Pairs
+from raysys.encoders.adapters import add_adapters
+from raysys.encoders.checked import CPU
+from raysys.encoders.cross_encoder import STAND_IN, CrossEncoder, adapted_cross_encoder
 from raysys.evaluation.metrics import list_metrics
-from raysys.model.adapters import add_adapters
-from raysys.model.checked import CPU
-from raysys.newcomers.ranker import NewcomerRanker
-from raysys.newcomers.replay import Timeline
-from raysys.newcomers.reranker import STAND_IN, Calibration, CrossEncoder, Reranker, adapted_cross_encoder
-from raysys.store.locations import Location
-from raysys.store.rows import Tensors, save_tensors
-from raysys.training.context import Context
+from raysys.platform.locations import Location
+from raysys.platform.rows import Tensors, save_tensors
+from raysys.recommend.context import Cohort, as_query
+from raysys.recommend.recommender import Recommender
+from raysys.recommend.reranker import Calibration, Reranker
 from raysys.training.engine import Engine
 from raysys.training.epochs import schedule
-from raysys.training.newcomers import Replays
+from raysys.training.moments import Replays
+from raysys.training.timeline import Timeline
+from raysys.training.user_sample import UserSample
+from raysys.training.worker import Worker
 
 USERS_A_STEP = 8
 RIVALS = 3
@@ -26,43 +32,51 @@ RATE = 1e-3
 K = 10
 
 
-def fit_reranker(context: Context, replays: Replays, pairs: Pairs, path: Location) -> dict[int, float]:
+def fit_reranker(
+    worker: Worker, recommender: Recommender, sample: UserSample, replays: Replays, path: Location
+) -> dict[int, float]:
     """Write the reranker to `path`, and return the validation NDCG of each pool size, with 0 for no reranking."""
-    settings, group = context.plan.settings.rerank, context.group
-    tensors = _fine_tune(context, replays.newcomers, pairs, replays.profiles) if settings.steps else {}
-    if group.rank == 0:
-        verdict = context.judge_int8(settings, lambda: adapted_cross_encoder(settings, tensors, CPU))
+    settings, group = worker.plan.settings.rerank, worker.group
+    tensors = _fine_tune(worker, sample, recommender.catalogue.texts) if settings.steps else {}
+    if worker.leads:
+        verdict = worker.judge_int8(settings, lambda: adapted_cross_encoder(settings, tensors, CPU))
         tensors |= verdict.record("rerank")
         save_tensors(tensors, path)
     group.barrier()
-    cross_encoder = Reranker(context.plan.settings, path, context.device).cross_encoder
+    cross_encoder = Reranker(worker.plan.settings, path, worker.device).cross_encoder
 
     depth, count = max(settings.pools), len(group.share(settings.users))
-    advance = context.reporter.stage("Calibrating the reranker")
-    found: list[np.ndarray] = []
-    for arrivals, pool, liked in replays.batches(8 * count, stated_share=0):
-        ranked, newcomers = replays.newcomers.rank(pool, depth, 0), replays.newcomers
-        # Cold items show all their likes and warm ones a share, so a warm like stands for more.
-        labels = liked.gather(1, ranked.rows) * torch.where(newcomers.cold[ranked.rows], 1, 1 / replays.warm_share)
-        queries = map(newcomers.query, arrivals.profiles, arrivals.recent)
-        for query, rows, scores, label in zip(queries, ranked.rows, ranked.scores, labels, strict=True):
-            if query and len(rows) == depth and scores.isfinite().all() and len(found) < count:
-                logits = cross_encoder.score(query, [newcomers.catalogue.texts[row] for row in rows])
-                found.append(np.stack([scores.numpy(), logits, label.numpy()]))
-                advance(len(found) / count)
-        if len(found) == count:
-            break
-    examples = np.array([example for part in group.everyone(found) for example in part]).reshape(-1, 3, depth)
-    calibration, quality = calibrate(examples[:, 0], examples[:, 1], examples[:, 2], settings.pools)
-    if group.rank == 0:
+    advance, own = worker.reporter.stage("Calibrating the reranker"), []
+    for example in islice(_reranked_lists(recommender, cross_encoder, replays, 8 * count, depth), count):
+        own.append(example)
+        advance(len(own) / count)
+    scores, logits, labels = np.array(group.chained(own)).reshape(-1, 3, depth).swapaxes(0, 1)
+    calibration, quality = calibrate(scores, logits, labels, settings.pools)
+    if worker.leads:
         save_tensors(tensors | {"calibration": torch.tensor(calibration)}, path)
     return quality
+
+
+def _reranked_lists(
+    recommender: Recommender, cross_encoder: CrossEncoder, replays: Replays, count: int, depth: int
+) -> Iterator[np.ndarray]:
+    """[3, depth] for each moment with a query and a full list: the scores, the logits and the weighted likes."""
+    texts, cold = recommender.catalogue.texts, recommender.catalogue.cold
+    for moments in replays.moments(count, stated_share=0):
+        scored = recommender.score(moments.users, Cohort.NEW, moments.allowed, depth)
+        ranked = recommender.best(scored, ListOptions(depth, spread=0))
+        # Cold items show all their likes and warm ones a share, so a warm like stands for more.
+        labels = moments.liked.gather(1, ranked.rows) * torch.where(cold[ranked.rows], 1, 1 / replays.warm_share)
+        for query, rows, scores, label in zip(moments.users.queries(texts), *ranked, labels, strict=True):
+            if query and len(rows) == depth and scores.isfinite().all():
+                logits = cross_encoder.score(query, [texts[row] for row in rows])
+                yield np.stack([scores.numpy(), logits, label.numpy()])
 
 
 def calibrate(
     scores: np.ndarray, logits: np.ndarray, labels: np.ndarray, pools: list[int]
 ) -> tuple[Calibration, dict[int, float]]:
-    """From the blend's scores, the cross-encoder's logits and weighted likes, each [users, deepest pool]."""
+    """From the scorer's scores, the cross-encoder's logits and weighted likes, each [users, deepest pool]."""
     from sklearn.linear_model import LogisticRegression
 
     liked = labels > 0
@@ -80,30 +94,26 @@ def calibrate(
     judged, quality = liked.any(1), {}
     for pool in (0, *sorted(pools)):
         order = np.argsort(-calibration.adjust(scores, logits[:, :pool]), axis=1, kind="stable")[judged, :K]
-        quality[pool] = float(
-            list_metrics(np.take_along_axis(liked[judged], order, 1), liked[judged].sum(1), K)["ndcg"].mean()
-        )
+        hits = np.take_along_axis(liked[judged], order, 1)
+        quality[pool] = float(list_metrics(hits, liked[judged].sum(1), K)["ndcg"].mean())
     return calibration._replace(pool=max(sorted(pools), key=quality.__getitem__)), quality
 
 
-def _fine_tune(context: Context, newcomers: NewcomerRanker, pairs: Pairs, profiles: list[str]) -> Tensors:
-    """Teach it to tell a coming like from items drawn by popularity, which the blend already knows about."""
-    settings, group, texts = context.plan.settings, context.group, newcomers.catalogue.texts
-    cross_encoder = CrossEncoder(settings.rerank, context.dtype, context.device).for_training()
+def _fine_tune(worker: Worker, sample: UserSample, texts: list[str]) -> Tensors:
+    """Teach it to tell a coming like from items drawn by popularity, which the scorer already knows about."""
+    settings, group = worker.plan.settings, worker.group
+    cross_encoder = CrossEncoder(settings.rerank, worker.dtype, worker.device).for_training()
     cross_encoder.batching = group.first(cross_encoder.batching)  # all workers must make the same calls
     torch.manual_seed(settings.seed)
     add_adapters(cross_encoder.model, settings.rerank.lora)
-    engine = Engine(cross_encoder, settings.train, context.dtype, context.device, group)
-    timeline = Timeline(pairs.likes(Split.TRAIN), np.random.default_rng([settings.seed, group.rank, 2]))
-    advance, random = context.reporter.stage("Fine-tuning the reranker"), timeline.random
+    engine = Engine(cross_encoder, settings.train, worker.dtype, worker.device, group)
+    timeline = Timeline(sample.pairs.likes(Split.TRAIN), np.random.default_rng([settings.seed, group.rank, 2]))
+    advance, random = worker.reporter.stage("Fine-tuning the reranker"), timeline.random
     users = -(-USERS_A_STEP // group.size)
     for step in range(settings.rerank.steps):
-        moments = timeline.mixed(users)
-        batch = []
-        for user, shown, ahead in zip(
-            moments.users, timeline.items(moments.shown), timeline.items(moments.ahead), strict=True
-        ):
-            query = newcomers.query(profiles[user], shown[shown >= 0].tolist())
+        cuts, batch = timeline.mixed(users), []
+        for user, shown, ahead in zip(cuts.users, timeline.items(cuts.shown), timeline.items(cuts.ahead), strict=True):
+            query = as_query(sample.profiles[user], shown[shown >= 0].tolist(), texts)
             items = [random.choice(ahead[ahead >= 0]), *random.choice(timeline.likes.item, RIVALS)]
             batch += [(query, texts[item]) for item in items]
         # A worker whose users have no likes still has to take the step.

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.evaluation.report import headline
-from raysys.store.folder import Manifest
-from raysys.store.locations import Location
+from raysys.model.folder import Manifest
+from raysys.platform.locations import Location
 from raysys.training.inputs import Inputs
 
 if TYPE_CHECKING:
-    from raysys.data.prepare import Log
+    from raysys.training.prepare import Log
 
 SPLITS = {
     "given": "the table's split column",
@@ -77,7 +77,7 @@ def _columns(table: str, uses: dict[str, str | None]) -> list[str]:
 def run_summary(manifest: Manifest, out: Location, seconds: float) -> str:
     outcome = manifest.outcome
     lines = [
-        f"Saved model {manifest.name} to {out} after {seconds:.0f} s: {manifest.users:,} users, "
+        f"ModelFolder model {manifest.name} to {out} after {seconds:.0f} s: {manifest.users:,} users, "
         f"{len(outcome.workers)} worker(s), epoch {outcome.best_epoch} of {len(outcome.epochs)}"
     ]
     if outcome.indexes:

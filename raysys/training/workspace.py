@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from raysys.errors import InputError
-from raysys.store.locations import Location, file_sizes, remove, write_whole
+from raysys.platform.locations import Location, file_sizes, remove, write_whole
 
 IDENTITY = "run.json"
 LOCK = "lock"

@@ -11,7 +11,7 @@ from raysys.backbone.graph import GraphModel
 from raysys.backbone.imported import open_imported
 from raysys.config import BackboneSettings, ReadSettings
 from raysys.errors import InputError
-from raysys.group import Group
+from raysys.platform.group import Group
 
 CPU = torch.device("cpu")
 SAME_TASTE = np.arange(120)[:, None] % 4 == np.arange(60) % 4

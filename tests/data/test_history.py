@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysys.config import Settings
-from raysys.data.actions import action_of, type_weights
+from raysys.data.actions import Action, action_of, type_weights
 from raysys.data.columns import plain
 from raysys.data.history import History, damp
 from raysys.data.interactions import read_interactions
@@ -57,7 +57,7 @@ def history(events):
 
 
 def found(events):
-    return {(user, item): weight for user, own in events.opinions().by_user().items() for item, weight in own.items()}
+    return {(user, item): weight for user, item, weight, _ in zip(*events.opinions(), strict=True)}
 
 
 def expected(events):
@@ -78,3 +78,16 @@ def test_news_counts_once_whether_or_not_the_model_was_trained_on_some_of_it(log
     live = [(*event[:3], 10 + number) for number, event in enumerate(live)]
     trained = history(log + live[:exported]).condensed()
     assert found(trained) | found(trained.merge(history(live))) == expected(log + live)
+
+
+def test_later_opinions_keep_their_own_order_and_count_the_trained_events():
+    trained = History.of([0, 0], ["a", "b"], [Action.DISLIKE, Action.LIKE], [-1, 2], [1, 2])
+    news = History.of([0, 1, 0, 0], ["b", "c", "d", "a"], Action.VIEW, 1, [np.nan, 5, 7, 6])
+    opinions = news.opinions_after(trained)
+    assert list(zip(opinions.user, opinions.item, np.sign(opinions.weight), strict=True)) == [
+        (1, "c", 1),
+        (0, "a", -1),
+        (0, "d", 1),
+        (0, "b", 1),
+    ]
+    assert opinions.latest(2).item.tolist() == ["c", "d", "b"]

@@ -18,7 +18,7 @@ from raysys.config import ReadSettings, Settings
 from raysys.data.interactions import interactions_table, read_history
 from raysys.data.items import is_export, items_table
 from raysys.errors import InputError
-from raysys.store.locations import copy, file_sizes, locate
+from raysys.platform.locations import copy, file_sizes, locate
 
 LOG = pd.DataFrame({"user_id": ["a", "b", "007"], "item_id": ["1", "2", "3"], "type": ["view", "dislike", "like"]})
 

@@ -111,7 +111,7 @@ def test_new_items_are_placed_and_unseen_users_are_scored_apart(model, shop, lat
     for text in (headline(results), (tmp_path / "report.html").read_text()):
         assert "For known users on cold items" in text and "For unseen users on warm items" in text
         assert f"Placed {len(items) - len(shop[1])} new items" in text
-    assert len(model.recommender.catalogue) == len(shop[1])
+    assert len(model.loaded.recommender.catalogue) == len(shop[1])
 
 
 def test_likes_of_unknown_items_are_reported_and_not_scored_as_zeros(model, later):

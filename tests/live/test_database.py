@@ -55,7 +55,8 @@ def event(key, user, item, weight=1.0, kind=None, at=0.0, value=None):
 
 
 def weights(database, user):
-    return events.histories(database, [user]).opinions().by_user().get(0, {})
+    opinions = events.histories(database, [user]).opinions()
+    return dict(zip(opinions.item.tolist(), opinions.weight.tolist(), strict=True))
 
 
 def ids(found):
@@ -108,7 +109,7 @@ def test_events_count_once_and_follow_trainings_rules(database):
     bought = pytest.approx(1 + math.log(4))
     assert list(weights(database, "u").items()) == [("bought", bought), ("returned", -1), ("late", 1)]
     found = events.item_histories(database, ["bought", "returned"]).opinions()
-    assert found.by_user() == {"u": {"bought": bought, "returned": -1}}
+    assert list(zip(*found[:3], strict=True)) == [("u", "bought", bought), ("u", "returned", -1)]
 
 
 @pytest.mark.parametrize("views_at", [1.5e9, 1.9e9], ids=["backfilled", "later"])

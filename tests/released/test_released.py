@@ -1,10 +1,8 @@
 """What users stored with a release opens whole, and gives the lists that it gave then."""
 
 import json
-import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -12,18 +10,14 @@ from alembic import command, config
 
 import raysys
 from raysys.live.database import Database
-from tests.released.questions import ENCODER, answers_of
+from tests.released.copies import RELEASES, copy_release
+from tests.released.questions import answers_of
 from tests.serving.clients import Client
-
-RELEASES = [path.parent for path in Path(__file__).parent.glob("*/answers.json")]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def release(request, tmp_path):
-    folder = shutil.copytree(request.param, tmp_path / "release")
-    manifest = folder / "model" / "manifest.json"
-    manifest.write_text(manifest.read_text().replace(ENCODER, str(folder / "encoder")))
-    return folder
+    return copy_release(request.param, tmp_path / "release")
 
 
 def copy_to_postgres(file, url):

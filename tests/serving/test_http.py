@@ -16,8 +16,8 @@ from playwright.sync_api import expect
 
 import raysys
 from benchmarks.services import free_port, kill_family, wait_until
+from raysys.platform.rows import read_rows
 from raysys.serving.limits import MAX_BODY_BYTES
-from raysys.store.rows import read_rows
 from tests.processes import marked, own_environment
 from tests.serving.clients import Client, replicas_of
 
@@ -26,7 +26,7 @@ ITEMS = [{"id": f"0{index}", "text": text} for index, text in enumerate(TEXTS)]
 
 
 def assert_brute_force(client, model):
-    vectors = torch.tensor(model.network(TEXTS).vectors).double()
+    vectors = torch.tensor(model.loaded.network(TEXTS).vectors).double()
     users, bias = read_rows(model.folder / "users", range(301), "vectors", "bias").values()
     probabilities = (vectors @ users.double().T + bias).softmax(1)
     for k in (7, 1000):
@@ -36,7 +36,7 @@ def assert_brute_force(client, model):
         assert [result["id"] for result in reply["results"]] == ["00", "01", "02"]
         for result, rows, scores in zip(reply["results"], expected.indices, expected.values, strict=True):
             found = pd.DataFrame(result["users"]).set_index("id")["score"]
-            wanted = pd.Series(scores.numpy(), np.array(model.shard.ids())[rows])
+            wanted = pd.Series(scores.numpy(), np.array(model.loaded.shard.ids())[rows])
             assert sorted(found.index) == sorted(wanted.index)
             assert found.is_monotonic_decreasing
             np.testing.assert_allclose(found[wanted.index], wanted, rtol=1e-4)
@@ -111,14 +111,19 @@ class TestThreeShards:
             [row["embedding"] for row in results], np.stack(model.embed(TEXTS)["embedding"]), atol=1e-5
         )
 
-        ids = [*model.shard.ids()[::150], "stranger", "blank"]
+        ids = [*model.loaded.shard.ids()[::150], "stranger", "blank"]
         history = pd.DataFrame({"user_id": ["stranger", ids[0]], "item_id": "pets-item-6"})
         users = [{"id": user, "history": history.query("user_id == @user")["item_id"].tolist()} for user in ids]
         users[3]["profile"] = "guitar"
         profiles = pd.DataFrame({"user_id": ids, "profile": [None, None, None, "guitar", None]})
-        body = {"users": users, "k": 5, "among": model.catalogue.ids[::2], "exclude": model.catalogue.ids[:100]}
+        body = {
+            "users": users,
+            "k": 5,
+            "among": model.loaded.catalogue.ids[::2],
+            "exclude": model.loaded.catalogue.ids[:100],
+        }
         found = [item for row in client.post("/v1/recommend", json=body).json()["results"] for item in row["items"]]
-        expected = model.recommend(profiles, k=5, history=history, among=model.catalogue.ids[100::2])
+        expected = model.recommend(profiles, k=5, history=history, among=model.loaded.catalogue.ids[100::2])
         assert [item["id"] for item in found] == expected["item_id"].tolist()
         np.testing.assert_allclose([item["score"] for item in found], expected["score"], atol=1e-4)
 

@@ -124,7 +124,7 @@ def test_small_requests_pass_large_ones_whose_work_stops_when_their_clients_leav
 
 
 def test_a_large_request_is_answered_whole_from_its_pieces(client, model):
-    users = model.shard.ids()[:256]
+    users = model.loaded.shard.ids()[:256]
     results = client.ask("recommend", users=[{"id": user} for user in users], k=3)["results"]
     expected = model.recommend(users, k=3)
     assert [(row["id"], it["id"]) for row in results for it in row["items"]] == list(
@@ -196,7 +196,7 @@ def zero_half(path):
 def test_a_damaged_model_is_refused(client, model, models):
     zeroed, headless = twin(model, models / "zeroed"), twin(model, models / "headless")
     zero_half(zeroed / "catalogue.safetensors")
-    with (headless / "blend.safetensors").open("r+b") as file:
+    with (headless / "scorers.safetensors").open("r+b") as file:
         file.write(b"\xff" * 16)
     manifest = json.loads((headless / "manifest.json").read_text())
     (headless / "manifest.json").write_text(json.dumps(manifest | {"checksums": {}}))

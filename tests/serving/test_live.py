@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import raysys
 from raysys.errors import InputError
-from raysys.runtime import environment
+from raysys.platform.process import environment
 from tests.serving.clients import Client, replicas_of
 
 READ, WRITE = "a-key-that-only-reads", "a-key-that-also-writes"
@@ -119,7 +119,7 @@ def test_where_and_expiry_apply_before_the_top_k(client):
 
 
 def test_events_shape_the_next_list_and_a_purchase_counts_for_more(client, model):
-    pets = [item for item in model.catalogue.ids if item.startswith("pets")]
+    pets = [item for item in model.loaded.catalogue.ids if item.startswith("pets")]
 
     def leaning(user):
         scores = client.listed(user, k=1000)
@@ -143,7 +143,7 @@ def test_real_likes_move_a_cold_item_and_the_feed_says_so(client, model):
     fans = [f"music-fan-{number}" for number in range(10, 300, 8)]
     client.ask("events", events=[{"user_id": user, "item_id": "mislabelled", "type": "purchase"} for user in fans])
     moved, page = client.changes(page["cursor"])
-    tastes = model.shard.look_up([MUSICIAN, CAMPER], model.manifest.items).embeddings
+    tastes = model.loaded.shard.look_up([MUSICIAN, CAMPER]).embeddings
     before, after = tastes @ embeddings["mislabelled"], tastes @ moved["mislabelled"]
     assert before[0] < before[1] and after[0] > after[1]
     assert "mislabelled" not in client.changes(page["cursor"])[0]

@@ -13,7 +13,7 @@ def test_validation_picks_the_epoch_and_workers_split_the_users(model):
     outcome = model.manifest.outcome
     losses = [epoch.validation_loss for epoch in outcome.epochs]
     assert outcome.best_epoch == 1 + np.argmin(losses)
-    assert {epoch.items for epoch in outcome.epochs} == {(~model.catalogue.cold).sum()}
+    assert {epoch.items for epoch in outcome.epochs} == {int((~model.loaded.catalogue.cold).sum())}
     assert [worker.users for worker in outcome.workers] == [150, 151]
     assert [path.name for path in model.folder.parent.glob("*model*")] == ["model"]
 
@@ -35,7 +35,7 @@ def test_without_a_split_every_row_is_learned_and_none_is_scored(local_ray, shop
     values = {"data.split": "time", "vocabulary.precision": "float16", "train.negatives": 64, "train.workers": 2}
     trained = raysys.train(log, items, tmp_path / "model", settings=small | values, quiet=True)
 
-    assert trained.catalogue.tensors["likes"].sum() == len(interactions)
+    assert trained.loaded.catalogue.columns.likes.base.sum() == len(interactions)
     listed = set(trained.recommend(["music-fan-2"], k=1000)["item_id"])
     assert listed == set(shop[1]["item_id"]) - set(interactions.query("user_id == 'music-fan-2'")["item_id"])
     assert trained.settings.train.softmax == "sampled"
@@ -74,8 +74,8 @@ def test_the_paper_preset_on_a_causal_model(local_ray, shop, tiny, tmp_path):
     assert newcomer["item_id"].str.startswith("pets").mean() >= 0.6
 
     top = trained.recommend(USERS[:1], k=1).iloc[0]
-    user = trained.shard.look_up(USERS[:1], len(trained.catalogue)).embeddings[0]
-    item = trained.catalogue.tensors["embeddings"][trained.catalogue.rows([top["item_id"]])[0]]
+    user = trained.loaded.shard.look_up(USERS[:1]).embeddings[0]
+    item = trained.loaded.catalogue.columns.embeddings.base[trained.loaded.catalogue.rows([top["item_id"]])[0]]
     assert top["score"] == pytest.approx(float(item @ torch.tensor(user)), rel=1e-4)
 
 

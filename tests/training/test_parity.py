@@ -8,20 +8,22 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from raysys.capacity import Workers
+from raysys.audience.head import Head
+from raysys.cluster.capacity import Workers
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import interactions_table
 from raysys.data.items import ItemTexts, items_table, read_catalogue
 from raysys.data.pairs import Pairs
-from raysys.data.prepare import item_samples, prepare, quietly
-from raysys.model.adapters import add_adapters
-from raysys.model.encoder import load_encoder
-from raysys.model.head import Head
-from raysys.store.rows import read_rows, read_table
-from raysys.training.cluster import run_on_workers
+from raysys.encoders.adapters import add_adapters
+from raysys.encoders.encoder import load_encoder
+from raysys.platform.rows import read_rows, read_table
 from raysys.training.epochs import schedule
 from raysys.training.plan import Plan
+from raysys.training.prepare import prepare
+from raysys.training.ray_data import quietly
+from raysys.training.ray_train import run_on_workers
+from raysys.training.samples import item_samples
 
 STAGES = (1, 2, 3)
 BATCH = 10  # 31 samples: shares are uneven, and in the last batch some workers have no item
@@ -32,26 +34,26 @@ def train_every_stage(plan):
     """On each worker: a run for each stage, and one that stops after an epoch and resumes under another stage."""
     import ray.train
 
-    from raysys.store.rows import save_tensors, write_rows
+    from raysys.platform.rows import save_tensors, write_rows
     from raysys.training.checkpoints import Checkpoints
     from raysys.training.epochs import run_epochs
+    from raysys.training.stages import join_run
     from raysys.training.start import start
-    from raysys.training.worker import worker_context
 
     runs = [(f"stage-{stage}", stage, EPOCHS) for stage in STAGES] + [("resumed", 3, 1), ("resumed", 2, EPOCHS)]
     for name, stage, last in runs:
         frugal = {"train.gradient_checkpointing": stage != 1, "train.offload": name == "stage-3"}
         settings = plan.settings.with_values({"train.zero_stage": stage, **frugal})
-        context = worker_context(dataclasses.replace(plan, settings=settings))
-        pairs = Pairs.from_table(read_table(plan.pairs, context.rows))
+        worker = join_run(dataclasses.replace(plan, settings=settings))
+        pairs = Pairs.from_table(read_table(plan.pairs, worker.rows))
         learner, folder, steps = (
-            start(context, pairs.ids, pairs.matrix(len(plan.items.ids)), plan.work),
+            start(worker, pairs.ids, pairs.matrix(len(plan.items.ids)), plan.work),
             plan.work / name,
             [],
         )
         assert learner.engine.engine.zero_optimization_stage() == stage
         weights = learner.engine.weights()
-        write_rows(folder / "start", context.rows, learner.vocabulary.state())
+        write_rows(folder / "start", worker.rows, learner.vocabulary.state())
 
         def recorded(batch, rate, step=learner.step, steps=steps):
             steps.append((batch.items.tolist(), step(batch, rate)))
@@ -59,8 +61,8 @@ def train_every_stage(plan):
 
         learner.step = recorded
         samples = ray.train.get_dataset_shard("samples")
-        run_epochs(context, learner, samples, 31, [], Checkpoints(folder, context.rows), last)
-        if context.group.rank == 0:
+        run_epochs(worker, learner, samples, 31, [], Checkpoints(folder, worker.rows), last)
+        if worker.group.rank == 0:
             save_tensors(weights, folder / "start" / "encoder.safetensors")
             torch.save(steps, folder / "steps.pt")
         learner.engine.close()
@@ -128,7 +130,7 @@ def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers,
         )
         .sized(log.users)
     )
-    plan = Plan(settings, tmp_path, log.folder, log.users, texts, [], "cpu", 1)
+    plan = Plan(settings, tmp_path, log.folder, log.users, texts, "cpu", 1)
     run_on_workers(partial(train_every_stage, plan), Workers(workers, "cpu", 0), {"samples": samples})
 
     batches = [items for items, _ in torch.load(tmp_path / "stage-1" / "steps.pt")]

@@ -1,0 +1,1 @@
+"""FilterLLM: the head, the user vocabulary and its losses, and audiences merged across shards."""

@@ -1,0 +1,32 @@
+"""Standardising an encoder's features, so that their cosines tell texts apart."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+
+def spread_of(features: Tensor) -> Tensor:
+    """Each feature's standard deviation, kept from vanishing for the near-constant ones."""
+    spread = features.std(0)
+    return spread.clamp(min=0.5 * float(spread.median()) + 1e-6)
+
+
+class Standardiser(NamedTuple):
+    centre: Tensor
+    spread: Tensor
+
+    @classmethod
+    def fit(cls, features: Tensor) -> "Standardiser":
+        return cls(features.mean(0), spread_of(features))
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """[texts, f] to unit vectors."""
+        return normalize((features - self.centre) / self.spread)
+
+    def lengths(self, features: Tensor) -> Tensor:
+        """What standardising divides by. Kept, they let a warm start `restore` the features."""
+        return ((features - self.centre) / self.spread).norm(dim=1)
+
+    def restore(self, standardised: Tensor, lengths: Tensor) -> Tensor:
+        return standardised * lengths[:, None] * self.spread + self.centre

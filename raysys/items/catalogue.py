@@ -1,0 +1,159 @@
+"""The one owner of items: their rows, texts, columns and attributes. They are few enough to copy to each process."""
+
+import heapq
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from raysys.data.columns import TEXT
+from raysys.data.patch import ItemPatch
+from raysys.errors import InputError
+from raysys.index.bm25 import Bm25
+from raysys.items.attributes import AttributeIndex
+from raysys.items.columns import Column, ItemColumns
+from raysys.items.filters import ItemFilter
+from raysys.items.postings import Postings
+from raysys.items.trained import TrainedItems
+from raysys.items.updates import ItemUpdate, Placed
+
+Ids = Sequence[str] | np.ndarray
+Layout = Callable[["Catalogue", np.ndarray], sparse.csr_array]  # from rows to their weights [terms, rows]
+
+
+class Catalogue:
+    """The rows of the trained items never move, since histories refer to them. Later ones are reused."""
+
+    def __init__(self, trained: TrainedItems, columns: ItemColumns[Tensor]) -> None:
+        self.trained, self.columns = trained, ItemColumns(*map(Column, columns))
+        self.ids: list[str] = list(trained.rows)
+        self.texts: list[str] = trained.texts[TEXT].to_pylist()
+        self._rows, self._free_rows = dict(trained.rows), list[int]()
+        self._listed_until = Column(torch.from_numpy(trained.listed_until()))
+        self._trained_meaning: dict[int, np.ndarray] = {}  # of the warm items that have been given another text
+        self._written: dict[int, None] = {}  # the rows whose text has changed, in that order
+        self._postings: dict[Layout, Postings] = {}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def rows(self, ids: Ids) -> np.ndarray:
+        """The row of each id, or -1."""
+        return np.array([self._rows.get(item, -1) for item in ids], dtype=np.int64)
+
+    def matrix(self, users: np.ndarray, items: Ids, weights: np.ndarray, count: int) -> sparse.csr_array:
+        """[count, items] from distinct pairs of a user's position and an item's id. Unknown items say nothing."""
+        rows = self.rows(items)
+        known = rows >= 0
+        return sparse.csr_array((weights[known], (users[known], rows[known])), (count, len(self)), np.float32)
+
+    @property
+    def cold(self) -> Tensor:
+        """[items]: those that the model has no likes of."""
+        return self.columns.likes.whole() == 0
+
+    @property
+    def available(self) -> Tensor:
+        """[items]: those that can be scored, and have not been removed since training."""
+        return self.columns.available.whole()
+
+    @cached_property
+    def attributes(self) -> AttributeIndex:
+        return AttributeIndex(self.trained.fields_by_row())
+
+    @cached_property
+    def bm25(self) -> Bm25:
+        return Bm25(self.trained.texts[TEXT].to_pylist())
+
+    def sparse_products(self, layout: Layout, queries: sparse.csr_array, squash: np.ufunc | None = None) -> Tensor:
+        """[queries, items], with the sparse vectors that `layout` gives the items. They follow every update."""
+        if layout not in self._postings:
+            self._postings[layout] = Postings(partial(layout, self), len(self.trained))
+            for row in self._written:
+                self._postings[layout].note_written(row)
+        return self._postings[layout].products(queries, len(self), squash)
+
+    def admitted(self, wanted: ItemFilter) -> Tensor:
+        """[items]: those that are available and unexpired, and pass the filter."""
+        # The spare last place takes the -1 of unknown ids.
+        named = np.full(len(self) + 1, wanted.among is None)
+        named[self.rows(wanted.among or [])] = True
+        named[self.rows(wanted.exclude)] = False
+        admitted = named[:-1] & self.available.numpy() & (self._listed_until.whole().numpy() > time.time())
+        for condition in wanted.where:
+            admitted &= self.attributes.passing(condition, len(self))
+        return torch.from_numpy(admitted)
+
+    def check(self, wanted: ItemFilter) -> None:
+        """A filter that can match nothing is far likelier a slip than a wish."""
+        if wanted.among and (self.rows(wanted.among) < 0).all():
+            raise InputError("none of the items in --among is in the catalogue; new items need --items")
+        for condition in wanted.where:
+            self.attributes.check(condition)
+
+    def is_news(self, item: str, text: str) -> bool:
+        """An unknown item, or one whose text has changed."""
+        row = self._rows.get(item)
+        return row is None or text != self.texts[row]
+
+    def update(self, update: ItemUpdate) -> None:
+        """No other item's score moves."""
+        item = update.said.over(self.trained[update.said.id])
+        text, is_warm = item.text or "", self.trained.is_warm(item.id)
+        if is_warm and (self.is_news(item.id, text) or update.placed):
+            self._reword(self._rows[item.id], text, update.placed)
+        elif self.is_news(item.id, text) and update.placed and not item.removed:
+            self._write(self._row_for(item.id), text, update.placed)
+        if (row := self._rows.get(item.id)) is None:
+            return
+        if update.embedding is not None and not is_warm:
+            self.columns.embeddings.put(row, update.embedding)
+        if item.removed:
+            self._remove(row)
+        else:
+            self._list(row, item, can_be_scored=is_warm or bool(self.texts[row]))
+
+    def _row_for(self, item: str) -> int:
+        """Its own, or else the first free one."""
+        if item not in self._rows:
+            row = heapq.heappop(self._free_rows) if self._free_rows else self._add_row()
+            self._rows[item], self.ids[row] = row, item
+        return self._rows[item]
+
+    def _add_row(self) -> int:
+        self.ids.append("")
+        self.texts.append("")
+        for column in (*self.columns, self._listed_until):
+            column.add_row()
+        return len(self) - 1
+
+    def _write(self, row: int, text: str, placed: Placed) -> None:
+        self.texts[row] = text
+        for name, value in placed.items():
+            getattr(self.columns, name).put(row, value)
+        self._written[row] = None
+        for postings in self._postings.values():
+            postings.note_written(row)
+
+    def _reword(self, row: int, text: str, placed: Placed | None) -> None:
+        """Give a warm item another text, or with no placement its trained one. What its likes taught stays."""
+        as_trained = self._trained_meaning.setdefault(row, self.columns.meaning.base[row].numpy().copy())
+        self._write(row, text, {"meaning": placed["meaning"] if placed else as_trained})
+
+    def _list(self, row: int, item: ItemPatch, *, can_be_scored: bool) -> None:
+        self.attributes.put(row, item.fields)
+        self._listed_until.put(row, math.inf if item.expires is None else item.expires)
+        self.columns.available.put(row, can_be_scored)
+
+    def _remove(self, row: int) -> None:
+        self.attributes.clear(row)
+        self.columns.available.put(row, False)
+        if row >= len(self.trained):
+            del self._rows[self.ids[row]]
+            self.ids[row] = self.texts[row] = ""
+            heapq.heappush(self._free_rows, row)

@@ -1,0 +1,109 @@
+"""The catalogue's numeric columns, and what can be asked of one."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from raysys.index.ranked import Ranked
+from raysys.index.vectors import VectorIndex
+
+T = TypeVar("T")
+
+FIRST_CAPACITY = 64
+
+
+class ItemColumns(NamedTuple, Generic[T]):
+    """Each has one row for each item. A model's files store them under these names."""
+
+    likes: T  # fitted likes; 0 for a cold item
+    available: T  # whether it may be recommended
+    popularity: T  # the log of `likes`, or for a cold item its prediction from the text
+    features: T  # the encoder's standardised output, of unit length
+    lengths: T  # their length before that
+    meaning: T  # as `features`, under the encoder of profiles
+    meaning_lengths: T
+    vectors: T  # h of Eq. 8
+    log_sum: T  # the log of its normaliser
+    embeddings: T  # in the backbone's space
+    regressed: T  # an estimate of the embedding, by regression on the text
+    borrowed: T  # another, from similar texts
+    # Each kind of neighbours, which are trained rows, and their weights.
+    collaborative_rows: T
+    collaborative_weights: T
+    semantic_rows: T
+    semantic_weights: T
+    lexical_rows: T
+    lexical_weights: T
+
+
+class Column:
+    """A base for the trained items, which may be memory-mapped, and a delta for those that came later."""
+
+    def __init__(self, base: Tensor) -> None:
+        self.base = base
+        self._reserved = base.new_zeros(0, *base.shape[1:])
+        self._later = 0
+
+    def __len__(self) -> int:
+        return len(self.base) + self._later
+
+    @property
+    def delta(self) -> Tensor:
+        return self._reserved[: self._later]
+
+    @property
+    def width(self) -> int:
+        return self.base.shape[1]
+
+    def add_row(self) -> None:
+        """Of zeros."""
+        if self._later == len(self._reserved):
+            more = self.base.new_zeros(max(FIRST_CAPACITY, self._later // 2), *self.base.shape[1:])
+            self._reserved = torch.cat([self._reserved, more])
+        self._later += 1
+
+    def put(self, row: int, value: np.ndarray | float) -> None:
+        if row < len(self.base):
+            self.base.numpy()[row] = value
+        else:
+            self._reserved.numpy()[row - len(self.base)] = value
+
+    def whole(self) -> Tensor:
+        """Every row. With a delta this is a copy, so leave wide columns to the other methods."""
+        return torch.cat([self.base, self.delta]) if self._later else self.base
+
+    def gather(self, rows: Tensor | np.ndarray) -> Tensor:
+        rows = torch.as_tensor(rows)
+        if not self._later:
+            return self.base[rows]
+        values, is_later = self.base[rows.clamp(max=len(self.base) - 1)], rows >= len(self.base)
+        values[is_later] = self.delta[rows[is_later] - len(self.base)]
+        return values
+
+    def products(self, queries: Tensor, rows: Tensor | None = None) -> Tensor:
+        """The inner product of each query [queries, width] with its `rows` [queries, n], or else with every row."""
+        if rows is not None and 4 * rows.numel() < len(self):  # copying a row costs about as much as reading four
+            return (self.gather(rows) @ queries[..., None])[..., 0]
+        products = queries.new_empty(len(queries), len(self))
+        torch.mm(queries, self.base.T, out=products[:, : len(self.base)])
+        if self._later:
+            torch.mm(queries, self.delta.T, out=products[:, len(self.base) :])
+        return products if rows is None else products.gather(1, rows)
+
+    def weighted_sums(self, weights: sparse.csr_array) -> Tensor:
+        """[n, width], from weights [n, items]."""
+        if not self._later:
+            return torch.from_numpy(weights @ self.base.numpy())
+        trained, later = weights[:, : len(self.base)], weights[:, len(self.base) :]
+        return torch.from_numpy(trained @ self.base.numpy() + later @ self.delta.numpy())
+
+    def nearest(self, queries: Tensor, k: int, allowed: Tensor) -> Ranked:
+        """By inner product, among the rows that are `allowed` [queries, items]."""
+        trained = len(self.base)
+        base = VectorIndex(self.base).search(queries, k, allowed[:, :trained])
+        delta = VectorIndex(self.delta).search(queries, k, allowed[:, trained:])
+        best = torch.cat([base.logits, delta.logits], 1).topk(min(k, len(self)))
+        return Ranked(torch.cat([base.rows, delta.rows + trained], 1).gather(1, best.indices), best.values)

@@ -1,0 +1,73 @@
+"""A model's items as they were trained: ids, texts, fields, expiries and removals. Reading them needs no PyTorch."""
+
+import json
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from raysys.data.attributes import values_of
+from raysys.data.columns import EXPIRES, ITEM, REMOVED, TEXT, plain
+from raysys.data.patch import ItemPatch
+
+FIELDS = "fields"
+
+
+def facts_of(items: Sequence[ItemPatch], text_columns: Sequence[str]) -> pa.Table:
+    """Prose is kept only where it is one of several text columns, which a later patch may have to tell apart."""
+    prose = set(map(plain, text_columns)) if len(text_columns) > 1 else set()
+
+    def kept(item: ItemPatch) -> str:
+        return json.dumps({name: cell for name, cell in item.fields.items() if plain(name) in prose or values_of(cell)})
+
+    return pa.table(
+        {
+            FIELDS: list(map(kept, items)),
+            EXPIRES: [math.inf if item.expires is None else item.expires for item in items],
+            REMOVED: [bool(item.removed) for item in items],
+        }
+    )
+
+
+class TrainedItems:
+    """They stay in Arrow's columns, and an item is unpacked when it is asked for."""
+
+    def __init__(self, texts: pa.Table, facts: pa.Table, likes: np.ndarray) -> None:
+        """`texts` has the ids and texts, `facts` is from `facts_of`, and `likes` counts each item's fitted ones."""
+        self.texts, self.facts, self.likes = texts, facts, likes
+
+    @classmethod
+    def without_facts(cls, ids: list[str], texts: list[str], likes: np.ndarray) -> "TrainedItems":
+        blank = facts_of([ItemPatch("")], []).take(np.zeros(len(ids), int))
+        return cls(pa.table({ITEM: ids, TEXT: texts}), blank, likes)
+
+    def __len__(self) -> int:
+        return len(self.likes)
+
+    def __contains__(self, item: str) -> bool:
+        return item in self.rows
+
+    def __getitem__(self, item: str) -> ItemPatch:
+        """Of an item that the model lacks, nothing is said."""
+        if (row := self.rows.get(item)) is None:
+            return ItemPatch(item)
+        fields, expires, removed = (self.facts[name][row].as_py() for name in (FIELDS, EXPIRES, REMOVED))
+        return ItemPatch(item, self.texts[TEXT][row].as_py(), json.loads(fields), expires, removed)
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        return {item: row for row, item in enumerate(self.texts[ITEM].to_pylist())}
+
+    def is_warm(self, item: str) -> bool:
+        return item in self.rows and bool(self.likes[self.rows[item]])
+
+    def listed_until(self) -> np.ndarray:
+        """Each item's expiry, and -inf for a removed one."""
+        return np.where(self.facts[REMOVED].to_numpy(), -math.inf, self.facts[EXPIRES].to_numpy())
+
+    def fields_by_row(self) -> dict[int, dict[str, object]]:
+        """Of the items that are not removed."""
+        fields = json.loads(f"[{','.join(self.facts[FIELDS].to_pylist())}]")
+        return {row: fields[row] for row in np.flatnonzero(~self.facts[REMOVED].to_numpy()).tolist()}

@@ -1,0 +1,115 @@
+"""A model in one process. Each component is loaded when first needed, so a replica holds only those that it uses."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import torch
+
+from raysys.audience.merge import Audiences
+from raysys.config import ReadSettings
+from raysys.errors import InputError
+from raysys.items.catalogue import Catalogue
+from raysys.items.placement import Placer
+from raysys.items.trained import TrainedItems
+from raysys.items.updates import Placed
+from raysys.model import folder as files
+from raysys.model.folder import ModelFolder, read_manifest
+from raysys.model.items import load_item_ids, load_trained_items
+from raysys.model.stored import load_learned, load_scorers, load_statistics
+from raysys.model.tables import TableReader
+from raysys.recommend.learned import Learned
+from raysys.recommend.recommender import Recommender
+from raysys.users.events import StoredEvents
+from raysys.users.segment import open_segments
+from raysys.users.shard import Owner, UserShard
+
+if TYPE_CHECKING:  # these import transformers
+    from raysys.audience.network import TrainedNetwork
+    from raysys.encoders.encoder import Encoder
+    from raysys.recommend.reranker import Reranker
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class LoadedModel:
+    def __init__(self, saved: ModelFolder, device: torch.device, read: ReadSettings | None = None) -> None:
+        self.saved, self.manifest, self.settings, self.device = saved, saved.manifest, saved.manifest.settings, device
+        self.tables = TableReader(self.settings, read)
+
+    @property
+    def _unchanged(self) -> ModelFolder:
+        """The folder, as long as it holds this model."""
+        if read_manifest(self.saved.files).name != self.manifest.name:
+            place = self.saved.folder
+            raise InputError(f"{place}: another model has replaced this one since it was loaded; load it again")
+        return self.saved
+
+    @cached_property
+    def network(self) -> "TrainedNetwork":
+        from raysys.audience.network import TrainedNetwork
+
+        return TrainedNetwork(self._unchanged.files / files.ENCODER, self.settings, self.device)
+
+    def load_shard(self, rows: range) -> UserShard:
+        saved = self._unchanged
+        events = StoredEvents(saved.files / files.EVENTS, rows) if saved.manifest.format > 2 else None
+        return UserShard(open_segments(saved.files / files.USERS, rows, self.device), load_item_ids(saved), events)
+
+    @cached_property
+    def shard(self) -> Owner:
+        return self.load_shard(range(self.manifest.users))
+
+    @cached_property
+    def trained_items(self) -> TrainedItems:
+        return load_trained_items(self._unchanged)
+
+    @cached_property
+    def learned(self) -> Learned:
+        """As it was trained. Its catalogue is never updated."""
+        return load_learned(self._unchanged, self.trained_items, self._load_profile_encoder)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.learned.catalogue
+
+    @cached_property
+    def recommender(self) -> Recommender:
+        """Over the trained catalogue."""
+        return Recommender(self.learned, load_scorers(self._unchanged))
+
+    def new_recommender(self) -> Recommender:
+        """With a catalogue of its own to update."""
+        learned = load_learned(self._unchanged, self.trained_items, lambda: self.learned.profile_encoder.encoder)
+        return Recommender(learned, self.recommender.scorers)
+
+    @cached_property
+    def reranker(self) -> "Reranker | None":
+        if not self.settings.rerank.enabled:
+            return None
+        from raysys.recommend.reranker import Reranker
+
+        return Reranker(self.settings, self._unchanged.files / files.RERANKER, self.device)
+
+    @cached_property
+    def placer(self) -> Placer:
+        columns, statistics = self.catalogue.columns, load_statistics(self._unchanged)
+        features, embeddings = columns.features.base, columns.embeddings.base
+        return Placer(statistics, self.catalogue.texts, features, embeddings, self.settings.cold)
+
+    def place(self, texts: list[str], features: np.ndarray, vectors: np.ndarray, audiences: Audiences) -> list[Placed]:
+        """The catalogue's values for new items."""
+        columns = self.placer.place(texts, features, vectors, audiences)
+        columns["meaning"] = self.learned.profile_encoder.meaning_of(texts)
+        return [{name: column[row, ...].numpy() for name, column in columns.items()} for row in range(len(texts))]
+
+    def map(self, prepare: Callable[["LoadedModel"], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
+        """A verb's work on each task. `prepare` runs once in each process that works on them: here, in this one."""
+        return map(prepare(self), tasks)
+
+    def _load_profile_encoder(self) -> "Encoder":
+        from raysys.audience.network import trained_profile_encoder
+
+        return trained_profile_encoder(self._unchanged.files / files.ENCODER, self.settings, self.device)

@@ -1,1 +1,0 @@
-"""Recommending to users that the model was not fitted on: retrieve, blend and, optionally, rerank."""

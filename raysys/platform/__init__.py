@@ -1,0 +1,1 @@
+"""The machine: its hardware, threads and memory, collectives between workers, and files."""

@@ -1,1 +1,0 @@
-"""From audiences to recommendations: the catalogue, the signals about a user and an item, and their blend."""

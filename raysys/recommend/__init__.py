@@ -1,0 +1,1 @@
+"""The one recommender: from a context, through retrievers, signals and a scorer, to a list."""

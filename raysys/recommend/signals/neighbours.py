@@ -1,0 +1,76 @@
+"""The user's likes among an item's neighbours."""
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from raysys.items.catalogue import Catalogue, Layout
+from raysys.items.columns import Column
+from raysys.recommend.candidates import Candidates
+from raysys.recommend.context import UserContext, once_per_batch
+from raysys.recommend.learned import Learned
+
+RARITY = 3.0  # the weight of a text neighbour with one like
+SQUASH = 20.0  # sums are linear below its inverse and logarithmic above
+
+
+@once_per_batch
+def collaborative_scores(learned: Learned, users: UserContext) -> Tensor:
+    """[users, items]."""
+    return _sums(learned, users, _collaborative_links)
+
+
+def collaborative(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """Among the items that are liked together with it."""
+    return candidates.pick(collaborative_scores(learned, users))
+
+
+def semantic(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """Among those nearest in meaning."""
+    return candidates.pick(_sums(learned, users, _semantic_links))
+
+
+def lexical(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """Among those nearest in spelling."""
+    return candidates.pick(_sums(learned, users, _lexical_links))
+
+
+def _sums(learned: Learned, users: UserContext, links: Layout) -> Tensor:
+    return learned.catalogue.sparse_products(links, _scaled_likes(learned, users), squash=np.arcsinh)
+
+
+@once_per_batch
+def _scaled_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
+    """[users, trained items]. Each like of a busy user counts for less."""
+    scaled = sparse.diags_array(SQUASH / np.sqrt(np.maximum(users.activity, 1))) @ users.likes
+    scaled.resize(len(users), len(learned.catalogue.trained))
+    return scaled
+
+
+def _collaborative_links(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
+    columns = catalogue.columns
+    near, weights = columns.collaborative_rows.gather(rows), columns.collaborative_weights.gather(rows)
+    return _by_neighbour(near.numpy(), weights.numpy(), len(catalogue.trained))
+
+
+def _semantic_links(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
+    return _text_links(catalogue, rows, catalogue.columns.semantic_rows, catalogue.columns.semantic_weights)
+
+
+def _lexical_links(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
+    return _text_links(catalogue, rows, catalogue.columns.lexical_rows, catalogue.columns.lexical_weights)
+
+
+def _text_links(catalogue: Catalogue, rows: np.ndarray, neighbours: Column, weights: Column) -> sparse.csr_array:
+    """Liking a similar niche item says more than liking a similar hit."""
+    near = neighbours.gather(rows).numpy()
+    fame = np.sqrt(catalogue.trained.likes[near].clip(min=1), dtype=np.float32)
+    return _by_neighbour(near, weights.gather(rows).numpy() * RARITY / fame, len(catalogue.trained))
+
+
+def _by_neighbour(near: np.ndarray, weights: np.ndarray, trained: int) -> sparse.csr_array:
+    """[trained, items], from each item's neighbours and their weights, both [items, m]."""
+    starts = np.arange(len(near) + 1) * near.shape[1]
+    links = sparse.csr_array((weights.ravel(), near.ravel(), starts), (len(near), trained)).T.tocsr()
+    links.eliminate_zeros()
+    return links

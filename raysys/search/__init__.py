@@ -1,1 +1,0 @@
-"""Top-K over one shard of user vectors, and the merge of the shards' answers."""

@@ -1,0 +1,156 @@
+"""The driver's stages on the cluster: Ray Data prepares the log and its samples, and Ray Train fits the model."""
+
+import uuid
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+from ray.data import Dataset
+from rich.console import Console
+
+from raysys.cluster.capacity import Workers, check_room, choose_workers
+from raysys.config import Settings
+from raysys.data.holdout import Holdout
+from raysys.data.items import ItemTexts
+from raysys.data.ratings import Scale
+from raysys.errors import InputError
+from raysys.items.trained import facts_of
+from raysys.model.folder import EVENTS, FACTS, HOLDOUT, Manifest, ModelFolder, checksums_of
+from raysys.platform.locations import Location, file_sizes
+from raysys.platform.process import rare_collections
+from raysys.platform.rows import save_parquet
+from raysys.training.inputs import Inputs
+from raysys.training.plan import Fit, Plan
+from raysys.training.prepare import Log, prepare
+from raysys.training.progress import show_progress
+from raysys.training.ray_data import quietly
+from raysys.training.ray_train import WorkerError, run_on_workers
+from raysys.training.samples import item_samples, plan_holdout
+from raysys.training.summary import data_summary
+from raysys.training.workspace import PAIRS, check_identity
+from raysys.users.events import move_events
+
+VALIDATED, FINAL = "validated", "final"
+# Settings that change how the work is divided, and not what is learned.
+MAY_CHANGE_ON_RESUME = {
+    "train": {"workers", "cpus", "device", "zero_stage", "offload", "gradient_checkpointing", "retries"}
+}
+
+
+def train_on_cluster(
+    inputs: Inputs, previous: ModelFolder | None, settings: Settings, work: Location, console: Console
+) -> ModelFolder:
+    """The finished draft, which lies in `work`."""
+    workers = choose_workers(settings.train)
+    log = _prepare_log(inputs, settings, work)
+    settings = _with_scale(settings, log.scale).sized(log.users)
+    holdouts = _choose_holdouts(log, settings, is_warm_start=previous is not None)
+    console.print(data_summary(log, inputs, settings, holdouts.get(VALIDATED)))
+    if log.users < workers.size:
+        raise InputError(f"{log.users} users are too few for {workers.size} workers")
+
+    with quietly():
+        thinned = settings.train.softmax == "sampled"
+        samples = {name: item_samples(log, holdout, thinned) for name, holdout in holdouts.items()}
+    fits = {name: Fit(name, holdout, samples[name].count()) for name, holdout in holdouts.items()}
+    plan = Plan(
+        settings=settings,
+        work=work,
+        pairs=log.folder,
+        users=log.users,
+        items=log.items,
+        device=workers.device,
+        threads=workers.threads,
+        validated=fits.get(VALIDATED),
+        final=fits.get(FINAL),
+        imported=inputs.imported,
+        profiles=inputs.profiles,
+        previous=previous,
+    )
+    check_identity(work, _identity(plan, log, inputs))
+
+    _run_workers(plan, workers, samples, console)
+    _add_tables(plan, inputs)
+    return ModelFolder(plan.draft, _manifest(plan, log))
+
+
+def _prepare_log(inputs: Inputs, settings: Settings, work: Location) -> Log:
+    items = inputs.catalogue.items
+    removed = [item.id for item in items if item.removed]
+    with quietly():
+        return prepare(inputs.logs, ItemTexts.of(items), settings, work / PAIRS, removed, inputs.erased_users)
+
+
+def _with_scale(settings: Settings, scale: Scale) -> Settings:
+    """Later tables are held to the scale that the log had."""
+    values: dict[str, object] = {"data.min_rating": scale.like, "data.max_rating": scale.top}
+    if scale.has_lows and settings.read.unrated is None:
+        values["read.unrated"] = []
+    return settings.with_values(values)
+
+
+def _choose_holdouts(log: Log, settings: Settings, *, is_warm_start: bool) -> dict[str, Holdout]:
+    """One for each fit."""
+    holdout, every_row = plan_holdout(log, settings), Holdout("given")
+    if is_warm_start:
+        return {FINAL: every_row}
+    if holdout.kind != "given" and settings.data.refit:
+        return {VALIDATED: holdout, FINAL: every_row}
+    return {VALIDATED: holdout}
+
+
+def _identity(plan: Plan, log: Log, inputs: Inputs) -> dict[str, object]:
+    """All that a resumed run must share with the interrupted one."""
+    return {
+        "data": f"{log.fingerprint} {inputs.profiles_digest}",
+        "imported embeddings": plan.imported.width if plan.imported else None,
+        "warm start": plan.previous.manifest.name if plan.previous else None,
+        **plan.settings.model_dump(mode="json", exclude=MAY_CHANGE_ON_RESUME),
+    }
+
+
+def _run_workers(plan: Plan, workers: Workers, samples: dict[str, Dataset], console: Console) -> None:
+    with show_progress(console) as progress:
+        for retries_left in reversed(range(plan.settings.train.retries + 1)):
+            try:
+                return run_on_workers(partial(_work, replace(plan, progress=progress)), workers, samples)
+            except WorkerError as error:
+                if not retries_left:
+                    raise
+                console.print(f"Starting again from the last checkpoint, since {error}")
+                check_room(workers.size, workers.needs, "going on")
+
+
+def _work(plan: Plan) -> None:
+    # Imported on the workers only: transformers and DeepSpeed take seconds that the driver need not spend.
+    with rare_collections():
+        from raysys.training.stages import run_stages
+
+    run_stages(plan)
+
+
+def _add_tables(plan: Plan, inputs: Inputs) -> None:
+    """What the model keeps and the workers had no use for."""
+    by_id = {item.id: item for item in inputs.catalogue.items}
+    facts = facts_of([by_id[item] for item in plan.items.ids], plan.settings.data.text_columns or [])
+    save_parquet(facts, plan.draft / FACTS)
+    move_events(plan.pairs, plan.draft / EVENTS)
+    if plan.validated and not plan.final and plan.validated.holdout.kind != "given":
+        plan.validated.holdout.save(plan.draft / HOLDOUT)
+
+
+def _manifest(plan: Plan, log: Log) -> Manifest:
+    return Manifest(
+        name=uuid.uuid4().hex[:12],
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        settings=plan.settings,
+        fingerprint=log.fingerprint,
+        users=log.users,
+        items=len(log.items.ids),
+        counts=log.counts,
+        imported_backbone=plan.imported is not None,
+        warm_start=plan.previous.manifest.name if plan.previous else None,
+        outcome=plan.read_outcome(),
+        files=file_sizes(plan.draft),
+        checksums=checksums_of(plan.draft),
+    )

@@ -1,0 +1,131 @@
+"""Users at moments after which a validation like follows. No fitted part of the model has seen such a like."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from raysys.data.history import Opinions
+from raysys.data.interactions import Split
+from raysys.data.pairs import Pairs
+from raysys.items.catalogue import Catalogue
+from raysys.platform.ranges import slices
+from raysys.recommend.candidates import not_met
+from raysys.recommend.context import UserContext
+from raysys.recommend.fitting import Moments
+from raysys.recommend.learned import Learned
+from raysys.recommend.profiles import words
+from raysys.recommend.recommender import BATCH_PAIRS, users_a_batch
+from raysys.training.timeline import Timeline
+from raysys.training.user_sample import UserSample
+from raysys.training.worker import Worker
+from raysys.users.segment import Segment
+
+STATED_WORDS = 3
+
+
+class Judged(NamedTuple):
+    """Nothing is known of a cold item without validation likes, so it is no evidence against its signals.
+
+    The others stand in for it, which keeps the cold items' overall share right.
+    """
+
+    items: Tensor  # [items]: the warm ones, and the cold ones that have validation likes
+    log_cold_count: float  # of the cold items that each judged one stands for
+
+    @classmethod
+    def of(cls, catalogue: Catalogue, has_validation_likes: Tensor) -> "Judged":
+        cold, available = catalogue.cold, catalogue.available
+        stands_for = max(1, int((cold & available).sum())) / max(1, int((cold & has_validation_likes).sum()))
+        return cls(available & (~cold | has_validation_likes), math.log(stands_for))
+
+
+class HeldOutUsers(NamedTuple):
+    ids: pd.Index
+    users: UserContext  # as they were fitted
+    likes: sparse.csr_array  # [users, items], held out
+
+
+def held_out_users(worker: Worker, learned: Learned, segment: Segment, likes: Pairs) -> HeldOutUsers:
+    """This worker's part of the first users who have some of `likes`. Row order is a hash, so that is fair."""
+    matrix = likes.matrix(len(learned.catalogue))
+    rows = np.flatnonzero(np.diff(matrix.indptr))
+    on_earlier_workers = sum(worker.group.everyone(len(rows))[: worker.group.rank])
+    rows = rows[: max(0, worker.scored_users - on_earlier_workers)]
+    fitted = segment.look_up(list(likes.ids[rows]), len(learned.catalogue))
+    return HeldOutUsers(likes.ids[rows], UserContext.of(learned, fitted), matrix[rows])
+
+
+def after_training(users: UserContext, likes: sparse.csr_array, judged: Judged) -> Iterator[Moments]:
+    """Known users with all their fitted likes, before the held-out `likes`."""
+    for batch in slices(len(users), users_a_batch(likes.shape[1])):
+        some = users.take(np.arange(batch.start, batch.stop))
+        liked = torch.from_numpy(likes[batch].toarray() > 0)
+        yield Moments(some, not_met(some, judged.items), liked, (0.0, judged.log_cold_count))
+
+
+class Replays:
+    """Known users as they were when new."""
+
+    def __init__(self, worker: Worker, learned: Learned, sample: UserSample, validation_counts: Tensor) -> None:
+        pairs, catalogue = sample.pairs, learned.catalogue
+        self.learned, self.profiles, self.judged = learned, sample.profiles, Judged.of(catalogue, validation_counts > 0)
+        self.random = np.random.default_rng([learned.settings.seed, worker.group.rank, 1])
+        self.timeline = Timeline(pairs.where((pairs.split != Split.TEST) & (pairs.weight > 0)), self.random)
+        self.validating_users = np.unique(pairs.likes(Split.VALIDATION).user)
+        self.validates = np.append(self.timeline.likes.split == Split.VALIDATION, False)  # by position, or -1
+        # A judged cold item shows all its likes, but a warm item only this share of them.
+        held_out = max(1, int(validation_counts[~catalogue.cold].sum()))
+        fitted = sum(worker.group.everyone(len(pairs.likes(Split.TRAIN).user)))
+        self.warm_share = held_out / (held_out + fitted)
+
+    def moments(self, count: int, stated_share: float) -> Iterator[Moments]:
+        """Up to `count`. In `stated_share` of them, words from the coming likes stand in for a profile."""
+        if not len(self.validating_users):
+            return
+        drawn = self.random.choice(self.validating_users, 4 * min(count, 4 * len(self.validating_users)))
+        cuts = self.timeline.early(drawn)
+        useful = np.flatnonzero(self.validates[cuts.ahead].any(1))[:count]
+        batches = np.array_split(useful, 1 + len(useful) * len(self.learned.catalogue) // BATCH_PAIRS)
+        for batch in filter(len, batches):
+            yield self._batch(cuts.users[batch], cuts.shown[batch], cuts.ahead[batch], stated_share)
+
+    def _batch(self, users: np.ndarray, shown: np.ndarray, ahead: np.ndarray, stated_share: float) -> Moments:
+        items = self.timeline.likes.item
+        liked, hidden = np.zeros((2, len(users), len(self.learned.catalogue)), bool)
+        profiles = []
+        for place, (user, coming) in enumerate(zip(users, ahead, strict=True)):
+            coming = coming[coming >= 0]
+            liked[place, items[coming[self.validates[coming]]]] = True
+            hidden[place, items[self._no_negatives(user, coming)]] = True
+            is_stated = self.random.random() < stated_share
+            profiles.append(self._statement(items[coming]) if is_stated else self.profiles[user])
+        context = UserContext.of_strangers(self.learned, profiles, self._as_likes(shown))
+        allowed = self.judged.items & torch.from_numpy(liked | ~hidden)
+        return Moments(
+            context, allowed, torch.from_numpy(liked), (math.log(self.warm_share), self.judged.log_cold_count)
+        )
+
+    def _no_negatives(self, user: int, coming: np.ndarray) -> slice:
+        """The user's likes up to the coming ones. Without times, a later like is as likely to have come next."""
+        start = self.timeline.starts[user]
+        has_times = not np.isnan(self.timeline.likes.time[start])
+        return slice(start, coming[-1] + 1 if has_times else start + self.timeline.lengths[user])
+
+    def _as_likes(self, shown: np.ndarray) -> Opinions:
+        """The fitted ones among the positions `shown` [moments, newest first]."""
+        oldest_first = shown[:, ::-1]
+        moments, places = np.nonzero((oldest_first >= 0) & ~self.validates[oldest_first])
+        rows = self.timeline.items(oldest_first[moments, places])
+        ids = np.array([self.learned.catalogue.ids[row] for row in rows], dtype=object)
+        return Opinions(moments, ids, np.ones(len(ids)), np.full(len(ids), np.nan))
+
+    def _statement(self, items: np.ndarray) -> str:
+        texts = self.learned.catalogue.texts
+        found = [word for item in items for word in words(texts[item]) if not word.isdigit()]
+        return " ".join(self.random.choice(found, STATED_WORDS)) if found else ""

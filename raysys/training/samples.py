@@ -1,0 +1,75 @@
+"""Choosing which rows a fit holds out, and making one sample for each item from the others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import ray
+
+from raysys.config import Settings
+from raysys.data.columns import TEXT, WEIGHT
+from raysys.data.holdout import Holdout, random_holdout, time_holdout
+from raysys.data.interactions import Split
+from raysys.data.pairs import Pairs
+from raysys.errors import InputError
+from raysys.platform.rows import load_parquet, range_files
+from raysys.training.prepare import Log
+from raysys.training.ray_data import by_group, for_each
+
+MIN_ITEMS = 10
+SAMPLE_USERS = 512  # that a thinned sample keeps of an item, on average
+
+
+def plan_holdout(log: Log, settings: Settings) -> Holdout:
+    """The table's own split if it validates on both cold and warm items; otherwise one made from its train rows."""
+    has_text = np.array([bool(text) for text in log.items.texts])
+    fitted, validating = log.likes > 0
+    usable = has_text & fitted
+    if usable.sum() < MIN_ITEMS:
+        raise InputError(
+            f"too little data to train and validate on: {usable.sum()} items have both text and a like to fit, "
+            f"and at least {MIN_ITEMS} must"
+        )
+    if settings.data.split == "auto" and (has_text & validating & ~fitted).any() and (validating & fitted).any():
+        return Holdout("given")
+    if settings.data.split != "time":
+        return random_holdout(usable, settings.seed)
+    if untimed := log.counts["likes without a time"]:
+        raise InputError(f"data.split=time needs a timestamp on every row, and {untimed:,} have none")
+    holdout = time_holdout(usable, log.first_seen, log.times, settings.seed)
+    newest = int((usable & (log.first_seen >= holdout.cutoff)).sum())
+    if newest < 2 or usable.sum() - newest < 2:
+        raise InputError(
+            f"too little data to split by time: {newest} of {usable.sum()} items first appear in the newest fifth of "
+            "the log, and each side needs at least 2"
+        )
+    return holdout
+
+
+def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.Dataset:
+    """One row for each item that has text and fitted likes: `item`, `text`, `users` and their `weights`.
+
+    A `thinned` sample keeps a popular item's users by chance, and weighs them up to match.
+    """
+    items = log.items
+    chance = np.minimum(1, SAMPLE_USERS / log.likes[0].clip(min=1) if thinned else np.ones(len(items.ids)))
+    files, texts = range_files(log.folder, ".parquet"), pa.array(items.texts, pa.large_string())
+    has_text = np.array([bool(text) for text in items.texts])
+
+    def explode(number: int) -> Iterator[pa.Table]:
+        rows, path = files[number]
+        pairs = holdout.apply(Pairs.from_table(load_parquet(path))).likes(Split.TRAIN)
+        pairs = pairs.where(has_text[pairs.item] & (pairs.draws(-1) < chance[pairs.item]))
+        weights = (pairs.weight / chance[pairs.item]).astype(np.float32)
+        columns = {"item": pairs.item, "user": pairs.user.astype(np.int64) + rows.start, WEIGHT: weights}
+        yield pa.table({**columns, "bucket": pairs.item.astype(np.int64) * len(files) // len(texts)})
+
+    def collect(pairs: pa.Table) -> pa.Table:
+        pairs = pairs.sort_by([("item", "ascending"), ("user", "ascending")]).combine_chunks()
+        item, starts = np.unique(pairs["item"].to_numpy(), return_index=True)
+        offsets = pa.array([*starts, len(pairs)], pa.int64())
+        users, weights = (pa.LargeListArray.from_arrays(offsets, pairs[name].chunk(0)) for name in ("user", WEIGHT))
+        return pa.table({"item": item, TEXT: texts.take(item), "users": users, "weights": weights})
+
+    samples = by_group(for_each(len(files), explode), "bucket", len(files), collect)
+    return (samples.sort("item") if len(files) > 1 else samples).materialize()

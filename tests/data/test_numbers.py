@@ -1,0 +1,26 @@
+import pandas as pd
+import pytest
+
+from raysys.data.batch import Batch
+from raysys.data.cells import numbers
+from raysys.errors import InputError
+from raysys.items.filters import parse_where
+
+NUMBERS = {"12,5": 12.5, "-0,125": -0.125, ",5": 0.5, "1,249.50": 1249.5, "1.249,50": 1249.5, "1 249,5": 1249.5}
+
+
+def in_a_table(text):
+    return numbers(Batch(pd.DataFrame({"weight": ["1", text]}, [1, 2], dtype="str"), "t.csv"), "weight")[2]
+
+
+@pytest.mark.parametrize("text", NUMBERS)
+def test_a_table_and_a_filter_read_the_same_number(text):
+    assert in_a_table(text) == NUMBERS[text]
+    assert all(it.within_bound(text) for it in parse_where({"price": {"gte": NUMBERS[text], "lte": NUMBERS[text]}}))
+
+
+@pytest.mark.parametrize(("text", "cause"), [("1,249", "is ambiguous"), ("1,2,3", "is not a number")])
+def test_neither_guesses(text, cause):
+    with pytest.raises(InputError, match=f"row 2: weight '{text}' {cause}"):
+        in_a_table(text)
+    assert parse_where("price>1")[0].cannot_read(text)

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raysys.errors import InputError
+from raysys.items.attributes import AttributeIndex
+from raysys.items.filters import parse_where
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("region=EU", {"Region": "EU"}),
+        ("region == EU|UK, in stock=TRUE", {"region": {"in": ["EU", "UK"]}, "in_stock": True}),
+        ("kind=Home and Garden AND price<=5", {"kind": "Home and Garden", "price": {"lte": 5.0}}),
+        ("""kind!='a, b'|"c=d" """, {"kind": {"ne": ["a, b", "c=d"]}}),
+        ('{"price": {"gt": 1, "lt": 2}}', "price>1,price<2"),
+        ("", None),
+    ],
+)
+def test_text_and_json_say_the_same(text, same):
+    assert parse_where(text) == parse_where(same)
+
+
+@pytest.mark.parametrize(
+    "where", ["region", "a=", "a=b or c=d", "{", {"a": {"near": 1}}, {"a": None}, "a<1|2", "a=b," * 99]
+)
+def test_what_cannot_be_read_is_refused(where):
+    with pytest.raises(InputError, match=r"^where"):
+        parse_where(where)
+
+
+def passing(index, where, size):
+    (condition,) = parse_where(where)
+    return index.passing(condition, size).tolist()
+
+
+def test_prices_are_compared_however_they_are_written():
+    def priced(*prices):
+        return AttributeIndex({row: {"price": price} for row, price in enumerate(prices)})
+
+    index, (bound,) = priced("1249.5", "1,249.50", "1.249,50", "1\xa0249,5", "12,5", "free"), parse_where("price>1249")
+    index.check(bound)
+    assert passing(index, "price>1249", 6) == [True] * 4 + [False] * 2
+    assert passing(priced("12.0", 12.0, "012"), "price=12", 3) == [True, True, False]
+    for price in ("1,249", "12 EUR"):
+        with pytest.raises(InputError, match=price):
+            priced(price).check(bound)
+
+
+FIELDS = st.dictionaries(st.sampled_from("ab"), st.none() | st.integers(0, 3) | st.lists(st.integers(0, 3)))
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), FIELDS), max_size=20), st.integers(0, 3))
+def test_the_index_follows_every_change(changes, value):
+    trained = [{"a": 1}, {"b": 2}]
+    index, now = AttributeIndex(dict(enumerate(trained))), [*trained, *[{}] * 4]
+    for row, fields in changes:
+        now[row] = (trained[row] if row < 2 else {}) | fields
+        index.put(row, now[row])
+        held = [[] if it.get("a") is None else np.ravel(it["a"]).tolist() for it in now]
+        assert passing(index, {"a": value}, 6) == [value in it for it in held]
+        assert passing(index, f"a!={value}", 6) == [value not in it for it in held]
+        assert passing(index, f"a>{value}", 6) == [max(it, default=0) > value for it in held]
