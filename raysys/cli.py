@@ -143,7 +143,7 @@ def export(arguments: verbs.Export) -> None:
 def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        with rare_collections():
+        with rare_collections(ends_process=True):
             sys.exit(app(arguments, prog_name="raysys", standalone_mode=False))
     except typer.TyperException as error:
         message, status = error.format_message(), 2

@@ -1,5 +1,6 @@
 """The running process: its cores, and settings that change for the length of a `with` block."""
 
+import atexit
 import gc
 import os
 from collections.abc import Iterator, Mapping
@@ -23,8 +24,13 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def rare_collections() -> Iterator[None]:
-    """At Python's usual rate, looking for garbage takes a quarter of the time that large libraries need to load."""
+def rare_collections(*, ends_process: bool = False) -> Iterator[None]:
+    """At Python's usual rate, looking for garbage takes a quarter of the time that large libraries need to load.
+
+    If the block `ends_process`, the search at exit is skipped too. It would take up to a second.
+    """
+    if ends_process:
+        atexit.register(gc.freeze)
     before = gc.get_threshold()
     gc.set_threshold(ALLOCATIONS_A_COLLECTION)
     try:
