@@ -16,7 +16,6 @@ import typer
 import raysys
 from raysys.config.verbs import ListOptions
 from raysys.evaluation.metrics import list_metrics
-from raysys.evaluation.protocol import hits_of
 from raysys.recommend.context import Cohort, UserContext
 from raysys.recommend.fitting import Examples, collect_examples, fit_scorer
 from raysys.recommend.recommender import Recommender
@@ -61,7 +60,7 @@ def main(model: Path, data: Path, without: list[str] = list(PRIORS)) -> None:  #
         for admitted, ranked in zip(choices, lists, strict=True):
             # The likes that fitted the scorer give up their places.
             order = fitted.gather(1, ranked.rows).int().argsort(stable=True)[:, :K]
-            hits = np.take_along_axis(hits_of(ranked, liked), order.numpy(), 1)
+            hits = np.take_along_axis((liked.gather(1, ranked.rows) & ranked.listed).numpy(), order.numpy(), 1)
             wanted = (liked & admitted).sum(1).numpy()
             metrics = list_metrics(hits[wanted > 0], wanted[wanted > 0], K)
             cells.append(f"{metrics['recall'].mean():.4f} / {metrics['ndcg'].mean():.4f}")

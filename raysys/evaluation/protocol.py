@@ -50,40 +50,37 @@ def score_users(
 
     random, frames = torch.Generator().manual_seed(0), []
     for batch in slices(len(ids), max(1, BATCH_PAIRS // len(cold))):
-        places = np.arange(batch.start, batch.stop)
         liked = torch.from_numpy(likes[batch].astype(bool).toarray())
-        for system, lists in _systems(recommender, users.take(places), k, random):
-            for task, ranked in zip(TASKS, lists, strict=True):
-                is_judged = wanted[task][batch] > 0
-                judged = places[is_judged]
-                metrics = list_metrics(hits_of(ranked, liked)[is_judged], wanted[task][judged], k)
-                labels = {USER: ids[judged], GROUP: groups[judged], "task": task, "system": system}
-                frames.append(pd.DataFrame(labels | metrics))
+        judged = [np.flatnonzero(wanted[task][batch]) for task in TASKS]
+        for system, lists in _systems(recommender, users.take(np.arange(batch.start, batch.stop)), judged, k, random):
+            for task, own, ranked in zip(TASKS, judged, lists, strict=True):
+                places = batch.start + own
+                hits = (liked[own[:, None], ranked.rows] & ranked.listed).numpy()
+                labels = {USER: ids[places], GROUP: groups[places], "task": task, "system": system}
+                frames.append(pd.DataFrame(labels | list_metrics(hits, wanted[task][places], k)))
     columns = [USER, GROUP, "task", "system", *METRICS]
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
 
 
-def hits_of(ranked: Ranked, liked: Tensor) -> np.ndarray:
-    return (liked.gather(1, ranked.rows) & ranked.listed).numpy()
-
-
 def _systems(
-    recommender: Recommender, users: UserContext, k: int, random: torch.Generator
+    recommender: Recommender, users: UserContext, judged: list[np.ndarray], k: int, random: torch.Generator
 ) -> Iterator[tuple[str, list[Ranked]]]:
-    """Each system's lists for each of the TASKS."""
+    """Each system's lists in each of the TASKS, for the users who are `judged` in it."""
     catalogue = recommender.catalogue
     available, cold = catalogue.available, catalogue.cold
     choices = [available & cold, available & ~cold, available]
-    yield MODEL, recommender.rank_each(users, ListOptions(k), choices)
+    lists = recommender.rank_each(users, ListOptions(k), choices)
+    yield MODEL, [Ranked(ranked.rows[own], ranked.scores[own]) for ranked, own in zip(lists, judged, strict=True)]
     allowed = not_met(users, available)
     for name, baseline in BASELINES.items():
         scores = baseline(catalogue, users, random)
-        yield name, [_best(scores, allowed, admitted, k) for admitted in choices]
+        yield name, [_best(scores, allowed, admitted, own, k) for admitted, own in zip(choices, judged, strict=True)]
 
 
-def _best(scores: Tensor, allowed: Tensor, admitted: Tensor, k: int) -> Ranked:
-    batches = [top_k(scores[batch], allowed[batch] & admitted, k) for batch in slices(len(scores), SORTED_AT_ONCE)]
-    return Ranked(*map(torch.cat, zip(*batches, strict=True)))
+def _best(scores: Tensor, allowed: Tensor, admitted: Tensor, users: np.ndarray, k: int) -> Ranked:
+    batches = torch.from_numpy(users).split(SORTED_AT_ONCE)
+    lists = [top_k(scores[batch], allowed[batch] & admitted, k) for batch in batches]
+    return Ranked(*map(torch.cat, zip(*lists, strict=True)))
 
 
 def summarise(per_user: pd.DataFrame, k: int) -> dict[str, Any]:
