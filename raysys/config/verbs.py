@@ -118,9 +118,9 @@ class Scoring(Arguments):
     """What a model is evaluated on."""
 
     interactions: Annotated["Table | None", About("Table with test rows, or with unseen likes.", Kind.PATH)] = None
-    _: KW_ONLY
-    out: Annotated["Place | None", About("The folder for metrics.json and report.html.", Kind.PATH)] = None
     k: Annotated[int | None, About("Length of each list; 20 for known users, otherwise 10.", ge=1)] = None
+    out: Annotated["Place | None", About("The folder for metrics.json and report.html.", Kind.PATH)] = None
+    _: KW_ONLY
     users: Annotated["Table | None", About("New users' profiles.", Kind.PATH)] = None
     history: Annotated["Table | None", About("New users' first likes.", Kind.PATH)] = None
     truth: Annotated["Table | None", About("The likes that came next.", Kind.PATH)] = None

@@ -1,7 +1,5 @@
 """Binding the deployments into an application, for `raysys serve` and for the files in serve_configs/."""
 
-import time
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastapi import FastAPI
@@ -11,16 +9,12 @@ from ray.serve.handle import DeploymentHandle
 from raysys.cluster.capacity import check_room, largest_cluster
 from raysys.cluster.ray_internals import proxy_host
 from raysys.errors import InputError
-from raysys.live import state as states
 from raysys.live.claim import share_claim
-from raysys.live.database import Database
-from raysys.live.state import ModelRef
-from raysys.model.folder import ModelFolder, open_model
 from raysys.platform.process import cores
 from raysys.serving.admission import MAX_REQUESTS
 from raysys.serving.arguments import Retention, ServiceArguments
 from raysys.serving.calls import DeploymentClient
-from raysys.serving.copies import keep, reference, sweep
+from raysys.serving.copies import reference
 from raysys.serving.http import build_app
 from raysys.serving.impressions import ImpressionLog
 from raysys.serving.keys import Keys
@@ -28,7 +22,8 @@ from raysys.serving.listener import DRAIN_SECONDS, Listener
 from raysys.serving.maintenance import Maintenance
 from raysys.serving.replicas import EncoderReplica, RankerReplica, RerankerReplica, ShardReplica
 from raysys.serving.router import Pipeline
-from raysys.serving.swaps import ModelSwaps, check_shards
+from raysys.serving.startup import open_checked, prepare_models
+from raysys.serving.swaps import ModelSwaps
 from raysys.serving.writes import Writer
 
 # An idle OpenMP thread otherwise spins for milliseconds, on a core that the next stage needs.
@@ -88,40 +83,6 @@ class Router:
         """Answers if the replica is up."""
 
 
-def open_checked(arguments: ServiceArguments) -> tuple[ModelFolder, Database]:
-    """All that can be refused without Ray."""
-    saved = open_model(arguments.model)
-    check_shards(saved.manifest, arguments.shards)
-    database = Database(arguments.database_or_default)
-    if database.file and isinstance(saved.folder, Path) and database.file.is_relative_to(saved.folder):
-        raise InputError(f"{database}: the database must lie outside the model folder, which training replaces")
-    return saved, database
-
-
-def _take_up(model: ModelRef, database: Database, retention: Retention) -> None:
-    """Copy the models that the service will need. A swapped-in one that is lost gives way to the configured `model`."""
-    before = states.read_state(database)
-
-    def can_keep(other: ModelRef) -> bool:
-        try:
-            keep(other, before.service)
-        except InputError:
-            return False
-        return True
-
-    is_swapped = before.active and before.active.name != model.name
-    keeps_swap = bool(before.active and is_swapped and can_keep(before.active))
-    if not (keeps_swap and before.configured == model.name):
-        keep(model, before.service)
-    states.propose(database, model, at_start=True, keep_swap=keeps_swap)
-    states.release(database)
-    state = states.read_state(database)
-    kept = state.models if time.time() < retention.rollback_until(state) else state.serving
-    sweep([*before.models, model], kept, state.service)
-    for other in set(kept) - {model, before.active}:
-        can_keep(other)
-
-
 def build(args: dict[str, Any]) -> serve.Application:
     """What the files in serve_configs/ import."""
     return application(ServiceArguments.from_config(args), None)
@@ -137,7 +98,7 @@ def application(arguments: ServiceArguments, address: tuple[str, int] | None) ->
     check_room(heavy, {"CPU": arguments.cpus, "GPU": arguments.gpus}, "the service")
     check_room(heavy + 2 * arguments.replicas, {"CPU": arguments.cpus}, "the service")
     keys, model = Keys.from_environment(), reference(saved)
-    _take_up(model, database, arguments.retention)
+    prepare_models(model, database, arguments.retention)
     url = database.url.render_as_string(hide_password=False)
     database.engine.dispose()
 

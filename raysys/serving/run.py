@@ -35,7 +35,8 @@ def _deployed(arguments: ServiceArguments, host: str, port: int) -> Iterator[Non
     from ray import serve
 
     from raysys.cluster.capacity import largest_cluster
-    from raysys.serving.app import application, open_checked
+    from raysys.serving.app import application
+    from raysys.serving.startup import open_checked
 
     saved, database = open_checked(arguments)
     fetch(saved.manifest.settings.encoder.model, saved.manifest.settings.encoder.revision)
