@@ -20,6 +20,7 @@ Table: TypeAlias = "Place | DataFrame"
 Listed: TypeAlias = "Table | Sequence[str]"  # a table, or just its one column
 
 DATABASE = "A postgresql:// or sqlite:/// URL, or an SQLite file."
+WHERE = """A filter on attributes, like 'region=EU|UK, price<50' or {"region": "EU", "price": {"lt": 50}}."""
 Length = Annotated[int, About("Length of each list.", ge=1)]
 ModelPlace = Annotated["Place", About("A model folder, or its s3:// URL.", Kind.PATH)]
 Workers = Annotated[int | None, About("Spread users and rows over this many Ray actors each.")]
@@ -82,9 +83,7 @@ class ListOptions(Arguments):
 class Filters(Arguments):
     among: Annotated["Listed | None", About("Rank only these items.", Kind.IDS)] = None
     exclude: Annotated["Listed", About("Items to leave out.", Kind.IDS)] = ()
-    where: Annotated[
-        str | Mapping[str, Any] | None, About("A filter on attributes, like 'region=EU|UK, price<50'.", Kind.FILTER)
-    ] = None
+    where: Annotated[str | Mapping[str, Any] | None, About(WHERE, Kind.FILTER)] = None
 
 
 @dataclass(frozen=True)

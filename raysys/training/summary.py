@@ -77,7 +77,7 @@ def _columns(table: str, uses: dict[str, str | None]) -> list[str]:
 def run_summary(manifest: Manifest, out: Location, seconds: float) -> str:
     outcome = manifest.outcome
     lines = [
-        f"ModelFolder model {manifest.name} to {out} after {seconds:.0f} s: {manifest.users:,} users, "
+        f"Saved model {manifest.name} to {out} after {seconds:.0f} s: {manifest.users:,} users, "
         f"{len(outcome.workers)} worker(s), epoch {outcome.best_epoch} of {len(outcome.epochs)}"
     ]
     if outcome.indexes:

@@ -95,6 +95,7 @@ def test_a_flat_table_trains_as_log_and_catalogue_with_users_by_a_relative_path(
         "Department",
     }
     summary = re.sub(" +", " ", capsys.readouterr().err)
+    assert f"\nSaved model {model.name} to " in summary
     likes = len(lines[["CustomerID", "StockCode"]].dropna().drop_duplicates()) - 7
     for line in (
         f"{len(lines):,} rows read, which became\n {likes:,} likes\n 7 dislikes",
