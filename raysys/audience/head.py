@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear, normalize, pad
 
 from raysys.config import HeadSettings
-from raysys.encoders.features import spread_of
+from raysys.encoders.features import Standardiser
 
 
 class Head(nn.Module):
@@ -32,8 +32,9 @@ class Head(nn.Module):
     @torch.no_grad()
     def calibrate(self, features: Tensor, *, keep_geometry: bool) -> None:
         """Standardise as these features [n, f] need. To keep their geometry, project on their principal axes."""
-        self.centre.copy_(features.mean(0))
-        self.spread.copy_(spread_of(features))
+        centre, spread = Standardiser.fit(features)
+        self.centre.copy_(centre)
+        self.spread.copy_(spread)
         if keep_geometry:
             standard = (features - self.centre) / self.spread
             variance, axes = torch.linalg.eigh((standard.T @ standard).double() / len(standard))

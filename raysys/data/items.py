@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from raysys.config import ReadSettings
@@ -33,6 +34,9 @@ class ItemTexts(NamedTuple):
     @classmethod
     def of(cls, items: Sequence[ItemPatch]) -> "ItemTexts":
         return cls([item.id for item in items], [item.text or "" for item in items])
+
+    def has_text(self) -> np.ndarray:
+        return np.array([bool(text) for text in self.texts])
 
 
 class ItemsRead(NamedTuple):

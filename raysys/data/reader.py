@@ -93,8 +93,7 @@ class FileReader:
                 again=lambda: (raw.batch.frame for raw in self._raw(rows, Problems())),
             )
             for frame, labels in _frames(opened, [column for column in columns if column.name], rows):
-                typed_in = formats.TYPED_IN in opened.types
-                yield _Raw(Batch(frame, self.origin, layout, problems), columns, labels if typed_in else None)
+                yield _Raw(Batch(frame, self.origin, layout, problems), columns, labels)
 
     def _columns(self, opened: formats.Opened, problems: Problems) -> list[_Column]:
         """The file's columns, and then those of its folders that it lacks."""
@@ -160,10 +159,10 @@ class FileReader:
         return " ".join(re.split("Possible (?:fix|Solution)|\n\n", str(error))[0].split())[:400]
 
 
-def _frames(opened: formats.Opened, read: list[_Column], rows: int) -> Iterator[tuple[pd.DataFrame, pd.Series]]:
+def _frames(opened: formats.Opened, read: list[_Column], rows: int) -> Iterator[tuple[pd.DataFrame, pd.Series | None]]:
     """The rows that are not blank, by their numbers, each with its first filled cell if the table was typed in."""
     own = [f"#{place + 1}" for place in range(len(opened.headers))]
-    if formats.TYPED_IN in opened.types:
+    if typed_in := formats.TYPED_IN in opened.types:
         label = f"coalesce({', '.join(own)})"
     else:
         label = f"nullif({' IS NULL AND '.join(own)} IS NULL, true)"
@@ -173,11 +172,10 @@ def _frames(opened: formats.Opened, read: list[_Column], rows: int) -> Iterator[
             frame = record.select(range(len(read))).rename_columns([column.name for column in read]).to_pandas()
             frame.index += start
             start += len(frame)
-            labels = record.column(len(read)).to_pandas().set_axis(frame.index)
-            if (is_filled := labels.notna()).all():
-                yield frame, labels
-            elif is_filled.any():
-                yield frame[is_filled], labels[is_filled]
+            labels = record.column(len(read))
+            if (is_filled := labels.is_valid().to_numpy(zero_copy_only=False)).any():
+                chosen = slice(None) if is_filled.all() else is_filled
+                yield frame[chosen], labels.to_pandas().set_axis(frame.index)[chosen] if typed_in else None
 
 
 def _constant(text: str | None) -> str:

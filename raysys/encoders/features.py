@@ -6,19 +6,15 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 
-def spread_of(features: Tensor) -> Tensor:
-    """Each feature's standard deviation, kept from vanishing for the near-constant ones."""
-    spread = features.std(0)
-    return spread.clamp(min=0.5 * float(spread.median()) + 1e-6)
-
-
 class Standardiser(NamedTuple):
     centre: Tensor
     spread: Tensor
 
     @classmethod
     def fit(cls, features: Tensor) -> "Standardiser":
-        return cls(features.mean(0), spread_of(features))
+        """The spread is each feature's standard deviation, kept from vanishing for the near-constant ones."""
+        spread = features.std(0)
+        return cls(features.mean(0), spread.clamp(min=0.5 * float(spread.median()) + 1e-6))
 
     def __call__(self, features: Tensor) -> Tensor:
         """[texts, f] to unit vectors."""

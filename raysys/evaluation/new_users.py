@@ -47,7 +47,7 @@ class Trial:
         found: dict[str | float, list[Ranked]] = defaultdict(list)
         random = torch.Generator().manual_seed(0)
         for batch in slices(len(users), BATCH):
-            some = users.take(np.arange(batch.start, batch.stop))
+            some = users.take(batch)
             allowed = not_met(some, catalogue.available)
             scored = recommender.score(some, Cohort.NEW, allowed, depth)
             found["random"].append(top_k(torch.rand(allowed.shape, generator=random), allowed, k))

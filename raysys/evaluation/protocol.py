@@ -52,7 +52,7 @@ def score_users(
     for batch in slices(len(ids), max(1, BATCH_PAIRS // len(cold))):
         liked = torch.from_numpy(likes[batch].astype(bool).toarray())
         judged = [np.flatnonzero(wanted[task][batch]) for task in TASKS]
-        for system, lists in _systems(recommender, users.take(np.arange(batch.start, batch.stop)), judged, k, random):
+        for system, lists in _systems(recommender, users.take(batch), judged, k, random):
             for task, own, ranked in zip(TASKS, judged, lists, strict=True):
                 places = batch.start + own
                 hits = (liked[own[:, None], ranked.rows] & ranked.listed).numpy()

@@ -92,14 +92,12 @@ class Placer:
 
     def embed(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> np.ndarray:
         """Embeddings [items, width] in the backbone's space."""
-        folded = fold(audiences, texts, self.settings, self.statistics.whiten_users)
-        standardised = self.statistics.standardiser(torch.tensor(features))
+        standardised, folded = self._standardised_and_folded(texts, features, audiences)
         return self.estimates(standardised, folded, _not_anchors(texts)).embeddings.numpy()
 
     def place(self, texts: list[str], features: np.ndarray, vectors: np.ndarray, audiences: Audiences) -> Tensors:
         """New items' values, by the name of the catalogue's column."""
-        folded = fold(audiences, texts, self.settings, self.statistics.whiten_users)
-        standardised = self.statistics.standardiser(torch.tensor(features))
+        standardised, folded = self._standardised_and_folded(texts, features, audiences)
         lexical = self.lexical_neighbours(texts, _not_anchors(texts))
         return {
             "features": standardised,
@@ -129,6 +127,12 @@ class Placer:
 
     def lexical_neighbours(self, texts: list[str], own: Tensor) -> Neighbours:
         return self._by_catalogue_row(self.lexicon.neighbours(texts, own))
+
+    def _standardised_and_folded(
+        self, texts: list[str], features: np.ndarray, audiences: Audiences
+    ) -> tuple[Tensor, Tensor]:
+        folded = fold(audiences, texts, self.settings, self.statistics.whiten_users)
+        return self.statistics.standardiser(torch.tensor(features)), folded
 
     def _by_catalogue_row(self, among_anchors: Neighbours) -> Neighbours:
         return Neighbours(self.anchors[among_anchors.rows].int(), among_anchors.weights)

@@ -14,7 +14,8 @@ from raysys.model import folder as files
 from raysys.model import upgrade
 from raysys.model.folder import ModelFolder
 from raysys.platform.locations import Location, write_whole
-from raysys.platform.rows import Tensors, load_tensors, prefixed, save_parquet, save_tensors, under
+from raysys.platform.parquet import save_parquet
+from raysys.platform.rows import Tensors, load_tensors, prefixed, save_tensors, under
 from raysys.recommend.context import Cohort
 from raysys.recommend.learned import Learned
 from raysys.recommend.next_likes import NextLikes

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from raysys.errors import InputError
 from raysys.platform.locations import Location, drafted, fetched, file_sizes
+from raysys.platform.parquet import load_parquet
 
 Tensors = dict[str, Tensor]
 
@@ -36,16 +36,6 @@ def load_tensors(path: Location) -> Tensors:
     """Memory-mapped: a page is read when it is first used, and writing to a tensor leaves the file as it is."""
     with fetched(path) as file:
         return load_file(file)
-
-
-def save_parquet(table: pa.Table, path: Location) -> None:
-    with drafted(path) as draft:
-        pq.write_table(table, draft)
-
-
-def load_parquet(path: Location) -> pa.Table:
-    with fetched(path) as file:
-        return pq.read_table(file)
 
 
 def under(prefix: str, tensors: Tensors) -> Tensors:

@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 
 from raysys.backbone.foldin import liked_embeddings
 from raysys.data.history import NO_OPINIONS, Opinions
+from raysys.items.catalogue import Catalogue
 from raysys.recommend.learned import Learned
 from raysys.users.fitted import FittedUsers, likes_of
 
@@ -53,19 +54,13 @@ class UserContext:
     ) -> "UserContext":
         """`later` are opinions that the model was not fitted on, oldest first, by position in `fitted` and item id."""
         catalogue, count = learned.catalogue, len(fitted.vectors)
-        history = fitted.history.copy()
-        history.resize(count, len(catalogue))
+        trained = fitted.history.copy()
+        trained.resize(count, len(catalogue))
+        history, recent = with_later(catalogue, trained, later)
         vectors, embeddings = torch.tensor(fitted.vectors), torch.tensor(fitted.embeddings)
-        is_fitted = likes_of(history).sum(1) > 0
-        recent: list[list[int]] = [[] for _ in range(count)]
         if len(later.user):
-            news = catalogue.matrix(later.user, later.item, later.weight, count)
-            _fold_in(learned, history, news, vectors, embeddings)
-            history = history - history * (news != 0) + news
-            rows = catalogue.rows(later.item)
-            is_like = (rows >= 0) & (later.weight > 0)
-            for user, row in zip(later.user[is_like][::-1].tolist(), rows[is_like][::-1].tolist(), strict=True):
-                recent[user].append(row)
+            _fold_in(learned, trained, history, vectors, embeddings)
+        is_fitted = likes_of(trained).sum(1) > 0
         profiles = [""] * count if profiles is None else [profile[:PROFILE_CHARACTERS] for profile in profiles]
         return cls(history, vectors, embeddings, recent, profiles, is_fitted)
 
@@ -80,8 +75,9 @@ class UserContext:
     def __len__(self) -> int:
         return len(self.profiles)
 
-    def take(self, users: np.ndarray) -> "UserContext":
-        if np.array_equal(users, np.arange(len(self))):
+    def take(self, chosen: np.ndarray | slice) -> "UserContext":
+        everyone = np.arange(len(self))
+        if np.array_equal(users := everyone[chosen], everyone):
             return self
         recent, profiles = ([column[user] for user in users] for column in (self.recent, self.profiles))
         vectors, embeddings = self.vectors[users], self.embeddings[users]
@@ -107,6 +103,21 @@ class UserContext:
         return [as_query(profile, recent, texts) for profile, recent in zip(self.profiles, self.recent, strict=True)]
 
 
+def with_later(
+    catalogue: Catalogue, trained: sparse.csr_array, later: Opinions
+) -> tuple[sparse.csr_array, list[list[int]]]:
+    """The `history` and the `recent` likes of a context, from the `trained` weights [users, items]."""
+    recent: list[list[int]] = [[] for _ in range(trained.shape[0])]
+    if not len(later.user):
+        return trained, recent
+    rows = catalogue.rows(later.item)
+    is_like = (rows >= 0) & (later.weight > 0)
+    for user, row in zip(later.user[is_like][::-1].tolist(), rows[is_like][::-1].tolist(), strict=True):
+        recent[user].append(row)
+    news = catalogue.matrix(later.user, later.item, later.weight, trained.shape[0])
+    return trained - trained * (news != 0) + news, recent
+
+
 def as_query(profile: str, recent: list[int], texts: list[str]) -> str:
     liked = "; ".join(texts[row][:QUERY_CHARACTERS] for row in recent[:QUERY_LIKES])
     return ". ".join(filter(None, [profile[:PROFILE_CHARACTERS], liked]))
@@ -125,10 +136,10 @@ def once_per_batch(compute: Callable[[Learned, UserContext], T]) -> Callable[[Le
 
 
 def _fold_in(
-    learned: Learned, fitted: sparse.csr_array, news: sparse.csr_array, vectors: Tensor, embeddings: Tensor
+    learned: Learned, fitted: sparse.csr_array, history: sparse.csr_array, vectors: Tensor, embeddings: Tensor
 ) -> None:
     """Move users in place towards their likes of items that they had not met, by those likes' share of all theirs."""
-    fresh = likes_of(news - news * (fitted != 0))
+    fresh = likes_of(history - history * (fitted != 0))
     earlier_count, fresh_count = np.diff(likes_of(fitted).indptr), np.diff(fresh.indptr)
     if not len(moved := np.flatnonzero(fresh_count)):
         return

@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from raysys.audience.merge import Audiences, Partial
 from raysys.config.verbs import ListOptions
-from raysys.data.history import NOTHING, History
+from raysys.data.history import NOTHING, History, Opinions
 from raysys.errors import InputError, RaysysError, first_line
 from raysys.items.filters import ItemFilter
 from raysys.items.updates import ItemUpdate
@@ -29,7 +29,7 @@ from raysys.platform.ranges import share
 from raysys.recommend.listing import Listing
 from raysys.serving.copies import open_served
 from raysys.serving.view import View
-from raysys.users.fitted import FittedUsers
+from raysys.users.fitted import FittedUsers, likes_of
 
 if TYPE_CHECKING:  # the router imports this file too, and has no use for PyTorch
     from raysys.model.loaded import LoadedModel
@@ -220,21 +220,29 @@ class RankerReplica(RerankerReplica):
         self, view: View, news: History, count: int, k: int, *answers: Known
     ) -> list[list[tuple[str, str]]]:
         """The ids and texts of some of the likes of `count` users, those among the `news` first."""
-        model = await self.model(view)
-        catalogue, users = model.recommender.catalogue, _context(model, [""] * count, news, answers)
-        found = []
-        for user, recent in enumerate(users.recent):
-            liked = np.sort(users.likes[[user]].indices)[: k + len(recent)].tolist()
+        from raysys.recommend.context import with_later
+
+        catalogue = (await self.model(view)).recommender.catalogue
+        # A copy, since what Ray hands over is read-only.
+        trained = FittedUsers.combined([fitted for fitted, _ in answers]).history.copy()
+        trained.resize(count, len(catalogue))
+        history, recent_likes = with_later(catalogue, trained, _later(news, answers))
+        likes, found = likes_of(history), []
+        for user, recent in enumerate(recent_likes):
+            liked = np.sort(likes[[user]].indices)[: k + len(recent)].tolist()
             rows = list(dict.fromkeys([*recent, *liked]))[:k]
             found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows])
         return found
 
 
+def _later(news: History, answers: Sequence[Known]) -> Opinions:
+    return news.opinions_after(History.joined([trained for _, trained in answers]))
+
+
 def _context(model: "LoadedModel", profiles: list[str], news: History, answers: Sequence[Known]) -> "UserContext":
     from raysys.recommend.context import UserContext
 
-    learned = model.recommender.learned
-    later = news.opinions_after(History.joined([trained for _, trained in answers]))
+    learned, later = model.recommender.learned, _later(news, answers)
     if not answers:
         return UserContext.of_strangers(learned, profiles, later)
     return UserContext.of(learned, FittedUsers.combined([fitted for fitted, _ in answers]), profiles, later)

@@ -17,8 +17,8 @@ from raysys.errors import InputError
 from raysys.items.trained import facts_of
 from raysys.model.folder import EVENTS, FACTS, HOLDOUT, Manifest, ModelFolder, checksums_of
 from raysys.platform.locations import Location, file_sizes
+from raysys.platform.parquet import save_parquet
 from raysys.platform.process import rare_collections
-from raysys.platform.rows import save_parquet
 from raysys.training.inputs import Inputs
 from raysys.training.plan import Fit, Plan
 from raysys.training.prepare import Log, prepare

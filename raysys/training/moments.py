@@ -64,7 +64,7 @@ def held_out_users(worker: Worker, learned: Learned, segment: Segment, likes: Pa
 def after_training(users: UserContext, likes: sparse.csr_array, judged: Judged) -> Iterator[Moments]:
     """Known users with all their fitted likes, before the held-out `likes`."""
     for batch in slices(len(users), users_a_batch(likes.shape[1])):
-        some = users.take(np.arange(batch.start, batch.stop))
+        some = users.take(batch)
         liked = torch.from_numpy(likes[batch].toarray() > 0)
         yield Moments(some, not_met(some, judged.items), liked, (0.0, judged.log_cold_count))
 

@@ -25,7 +25,8 @@ from raysys.data.survey import Survey
 from raysys.data.tables import Table
 from raysys.errors import InputError
 from raysys.platform.locations import Location, move, remove, write_whole
-from raysys.platform.rows import range_file, save_parquet
+from raysys.platform.parquet import save_parquet
+from raysys.platform.rows import range_file
 from raysys.training.ray_data import by_group, for_each
 from raysys.users.events import EVENTS_SUFFIX, save_events
 

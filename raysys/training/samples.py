@@ -12,7 +12,8 @@ from raysys.data.holdout import Holdout, random_holdout, time_holdout
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
 from raysys.errors import InputError
-from raysys.platform.rows import load_parquet, range_files
+from raysys.platform.parquet import load_parquet
+from raysys.platform.rows import range_files
 from raysys.training.prepare import Log
 from raysys.training.ray_data import by_group, for_each
 
@@ -22,7 +23,7 @@ SAMPLE_USERS = 512  # that a thinned sample keeps of an item, on average
 
 def plan_holdout(log: Log, settings: Settings) -> Holdout:
     """The table's own split if it validates on both cold and warm items; otherwise one made from its train rows."""
-    has_text = np.array([bool(text) for text in log.items.texts])
+    has_text = log.items.has_text()
     fitted, validating = log.likes > 0
     usable = has_text & fitted
     if usable.sum() < MIN_ITEMS:
@@ -54,7 +55,7 @@ def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.
     items = log.items
     chance = np.minimum(1, SAMPLE_USERS / log.likes[0].clip(min=1) if thinned else np.ones(len(items.ids)))
     files, texts = range_files(log.folder, ".parquet"), pa.array(items.texts, pa.large_string())
-    has_text = np.array([bool(text) for text in items.texts])
+    has_text = items.has_text()
 
     def explode(number: int) -> Iterator[pa.Table]:
         rows, path = files[number]

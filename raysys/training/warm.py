@@ -14,6 +14,7 @@ from raysys.data.items import ItemTexts
 from raysys.items.columns import Column, ItemColumns
 from raysys.model.folder import USERS
 from raysys.model.loaded import LoadedModel
+from raysys.model.stored import load_statistics
 from raysys.users.fitted import likes_of
 from raysys.users.segment import open_segments
 
@@ -40,7 +41,7 @@ class Previous:
         return fresh.index_put((warm,), earlier[self.rows[warm]])
 
     def item_features(self) -> dict[str, Tensor]:
-        standardiser = self.model.placer.statistics.standardiser
+        standardiser = load_statistics(self.model.saved).standardiser
         return self._by_text(standardiser.restore(self.columns.features.base, self.columns.lengths.base))
 
     def profile_features(self) -> dict[str, Tensor]:

@@ -57,7 +57,7 @@ class Worker:
 
     @cached_property
     def has_text(self) -> np.ndarray:
-        return np.array([bool(text) for text in self.plan.items.texts])
+        return self.plan.items.has_text()
 
     @cached_property
     def verdicts(self) -> Tensors:
