@@ -1,70 +1,112 @@
-"""What each signal adds to the scorer, measured on validation rows alone.
+"""What each signal adds to the scorer, measured on rows that training held out.
 
-The scorer is refitted without one signal at a time on half of the validation rows, and scored on the other half.
-Cold items are halved by item, so a scorer gains nothing by remembering them.
+    python -m benchmarks.ablation MODEL DATA_FOLDER [--without peers+peers_now ...]
 
-    python -m benchmarks.ablation MODEL DATA_FOLDER
+The model was trained by one worker on the folder's tables, with data.refit=false or a split column. Give it a log that
+lacks the rows that you report on. The scorer is fitted without a signal on half of the held-out moments, the earlier
+half if they have times, and scored on the others.
 """
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 import typer
+from torch import Tensor
 
 import raysys
-from raysys.config.verbs import ListOptions
-from raysys.evaluation.metrics import list_metrics
-from raysys.recommend.context import Cohort, UserContext
-from raysys.recommend.fitting import Examples, collect_examples, fit_scorer
-from raysys.recommend.recommender import Recommender
+from raysys.data.holdout import Holdout
+from raysys.data.interactions import Split, read_interactions
+from raysys.data.items import ItemTexts
+from raysys.data.keys import user_keys
+from raysys.data.pairs import Pairs
+from raysys.model import folder as files
+from raysys.model.loaded import LoadedModel
+from raysys.platform.group import Group
+from raysys.recommend.fitting import Examples, Moments, WarmAndCold, collect_examples, fit_scorer
+from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals import priors
-from raysys.training.moments import Judged, after_training
+from raysys.training.plan import Fit, Plan
+from raysys.training.progress import Reporter
+from raysys.training.trends import read_log_in_time
+from raysys.training.user_sample import UserSample
+from raysys.training.validation import Validation, ValidationByTime, validation_of
+from raysys.training.worker import Worker
 
-USERS = 5000
-K = 20
-PRIORS = priors(Cohort.KNOWN)
+K = 10
 
 
-def main(model: Path, data: Path, without: list[str] = list(PRIORS)) -> None:  # noqa: B006
-    loaded = raysys.load(model).loaded
-    learned, catalogue, cold = loaded.learned, loaded.catalogue, loaded.catalogue.cold
-    rows = pd.read_parquet(data / "interactions.parquet").query("split.str.endswith('val')")
-    random = np.random.default_rng(0)
-    ids = pd.Index(random.permutation(rows["user_id"].unique())[:USERS])
-    rows = rows[rows["user_id"].isin(ids)]
-    item = catalogue.rows(rows["item_id"].tolist())
-    fitted_items = random.random(len(catalogue)) < 0.5
-    fits = np.where(cold.numpy()[item], fitted_items[item], random.random(len(rows)) < 0.5)
-    fit, held = (
-        catalogue.matrix(ids.get_indexer(half["user_id"]), half["item_id"].tolist(), np.ones(len(half)), len(ids))
-        for half in (rows[fits], rows[~fits])
+def validation_again(model: LoadedModel, data: Path) -> Validation:
+    """As the model's worker had it."""
+    catalogue, (users,) = model.catalogue, model.load_shard(range(model.manifest.users)).segments
+    own_split = files.HOLDOUT in model.manifest.files
+    holdout = Holdout.load(model.saved.files / files.HOLDOUT) if own_split else Holdout("given")
+    ids = pd.Index(users.directory.ids.to_pylist())
+    rows = read_interactions(data / "interactions.parquet", "interactions", model.settings)
+    rows = rows.assign(user_id=ids.get_indexer(rows["user_id"]), item_id=catalogue.rows(rows["item_id"].tolist()))
+    rows = rows[rows["split"] != Split.TEST].sort_values(["user_id", "timestamp", "item_id"])
+    columns = (rows[name].to_numpy() for name in ("user_id", "item_id", "weight", "split", "timestamp"))
+    pairs = holdout.apply(Pairs(ids, user_keys(ids), *columns))
+
+    profiles = dict[str, str]()
+    for batch in model.tables.profiles(data / "users.parquet") if (data / "users.parquet").exists() else []:
+        profiles |= batch
+    items, events = ItemTexts(catalogue.ids, catalogue.texts), model.saved.files / files.EVENTS
+    plan = Plan(
+        model.settings, data, events, len(ids), items, catalogue.trained.published, "cpu", 1, Fit("", holdout, 0)
     )
-    users = UserContext.of(learned, loaded.shard.look_up(list(ids)))
-    judged = Judged.of(catalogue, torch.from_numpy(fit.sum(0) > 0))
-    examples = collect_examples(learned, Cohort.KNOWN, after_training(users, fit, judged))
-    liked, fitted = torch.from_numpy(held.toarray() > 0), torch.from_numpy(fit.toarray() > 0)
-    choices = [catalogue.available & cold, catalogue.available & ~cold, catalogue.available]
+    worker = Worker(plan, Group(), model.device, torch.float32, Reporter(None))
+    sample, later = (
+        UserSample(pairs, [profiles.get(it, "") for it in ids]),
+        read_log_in_time(worker, holdout, pairs).later,
+    )
+    return validation_of(worker, model.learned, users, sample, holdout, later)
 
-    print("| Without | Cold | Warm | All |\n|---|---|---|---|")
-    for names in ["nothing", *without]:
-        kept = torch.tensor([name not in names.split("+") for name in PRIORS])[:, None, None]
-        thinned = [[Examples(kind.signals * kept, *kind[1:]) for kind in batch] for batch in examples]
-        scorers = {
-            **loaded.recommender.scorers,
-            Cohort.KNOWN: fit_scorer(thinned, PRIORS, 0, loaded.settings.ranking.steps),
-        }
-        lists = Recommender(learned, scorers).rank_each(users, ListOptions(K + int(fit.sum(1).max())), choices)
-        cells = []
-        for admitted, ranked in zip(choices, lists, strict=True):
-            # The likes that fitted the scorer give up their places.
-            order = fitted.gather(1, ranked.rows).int().argsort(stable=True)[:, :K]
-            hits = np.take_along_axis((liked.gather(1, ranked.rows) & ranked.listed).numpy(), order.numpy(), 1)
-            wanted = (liked & admitted).sum(1).numpy()
-            metrics = list_metrics(hits[wanted > 0], wanted[wanted > 0], K)
-            cells.append(f"{metrics['recall'].mean():.4f} / {metrics['ndcg'].mean():.4f}")
-        print(f"| {names} | {' | '.join(cells)} |", flush=True)
+
+def halves(validation: Validation) -> tuple[list[WarmAndCold], list[WarmAndCold]]:
+    """Examples to fit, and others to score."""
+
+    def examples(moments: Iterable[Moments]) -> list[WarmAndCold]:
+        return collect_examples(validation.learned, priors(validation.worker.plan.log_has), moments)
+
+    if isinstance(validation, ValidationByTime):
+        return examples(validation.moments()), examples(validation.moments_in(validation.test, validation.count, 0))
+    batches = examples(validation.moments())
+    return batches[::2], batches[1::2]
+
+
+def quality(scorer: Scorer, batches: Sequence[WarmAndCold]) -> tuple[float, float]:
+    """NDCG, with ranks estimated from the sampled rivals, and the mean log-probability of a like."""
+    ndcg, log_p = [], []
+    for kinds in batches:
+        scores = torch.cat([net(it.signals.float()) for net, it in zip(scorer.networks, kinds, strict=True)], 1)
+        log_counts, liked = (torch.cat([it[column] for it in kinds], 1) for column in (1, 2))
+        scores, order = scores.sort(1, descending=True)
+        log_counts, liked = log_counts.gather(1, order), liked.gather(1, order)
+        ranks = log_counts.exp().cumsum(1) - log_counts.exp()
+        ideal = (liked.topk(K).values / torch.log2(torch.arange(K) + 2.0)).sum(1)
+        found = (liked * (ranks < K) / torch.log2(ranks + 2)).sum(1)
+        of_likes = ((scores - (scores + log_counts).logsumexp(1, keepdim=True)) * liked).sum(1) / liked.sum(1)
+        ndcg.append((found / ideal)[ideal > 0])
+        log_p.append(of_likes[ideal > 0])
+    return float(torch.cat(ndcg).mean()), float(torch.cat(log_p).mean())
+
+
+def keeping(batches: Sequence[WarmAndCold], kept: Tensor) -> list[WarmAndCold]:
+    return [[Examples(kind.signals[kept], *kind[1:]) for kind in batch] for batch in batches]
+
+
+def main(model: Path, data: Path, without: list[str] | None = None) -> None:
+    validation = validation_again(raysys.load(model).loaded, data)
+    (fitted, scored), every = halves(validation), priors(validation.worker.plan.log_has)
+    print(f"| Without | NDCG@{K} | Log-probability |\n|---|---|---|")
+    for names in ["nothing", *(without or every)]:
+        kept = torch.from_numpy(~np.isin(list(every), names.split("+")))
+        others = {name: prior for (name, prior), is_kept in zip(every.items(), kept, strict=True) if is_kept}
+        scorer = fit_scorer(keeping(fitted, kept), others, 0, validation.learned.settings.ranking.steps)
+        print("| {} | {:.4f} | {:.3f} |".format(names, *quality(scorer, keeping(scored, kept))), flush=True)
 
 
 if __name__ == "__main__":

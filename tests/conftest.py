@@ -81,6 +81,21 @@ def model(local_ray, shop, small, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def timed_shop():
+    """Its items come out one after another, and are liked most while they are new."""
+    return generate(users=601, items=240, likes=16)
+
+
+@pytest.fixture(scope="session")
+def timed(local_ray, timed_shop, small, tmp_path_factory):
+    """Of all but the last tenth of that shop's log."""
+    log, items = timed_shop
+    past = log[log["timestamp"] < log["timestamp"].quantile(0.9)]
+    out, values = tmp_path_factory.mktemp("timed") / "model", small | {"train.workers": 2, "train.epochs": 2}
+    return raysys.train(past, items[items["item_id"].isin(past["item_id"])], out, settings=values, quiet=True)
+
+
+@pytest.fixture(scope="session")
 def stored(tmp_path_factory):
     """A loaded model that takes no Ray to get."""
     return raysys.load(copy_release(RELEASES[0], tmp_path_factory.mktemp("stored") / "release") / "model").loaded

@@ -15,7 +15,6 @@ from raysys.cluster.capacity import check_room, choose_workers
 from raysys.cluster.devices import usable_device
 from raysys.cluster.session import ray_session
 from raysys.config import ReadSettings, TrainSettings
-from raysys.data.history import History
 from raysys.errors import InputError, RaysysError, first_line
 from raysys.model.folder import USERS, ModelFolder
 from raysys.model.loaded import LoadedModel
@@ -56,9 +55,6 @@ class RemoteShards:
 
     def look_up(self, ids: Sequence[str | None]) -> FittedUsers:
         return FittedUsers.combined(self._each("look_up", ids))
-
-    def events(self, ids: Sequence[str | None]) -> History:
-        return History.joined(self._each("events", ids))
 
     def most_active(self, count: int) -> list[tuple[int, str]]:
         return [user for found in self._each("most_active", count) for user in found]

@@ -103,7 +103,8 @@ class ColdSettings(Section):
 
 class RankingSettings(Section):
     blend: bool = Field(True, description="Blend several signals; false ranks by the backbone alone.")
-    steps: int = Field(600, ge=1, description="Optimiser steps that fit each scorer.")
+    steps: int = Field(600, ge=1, description="Optimiser steps that fit the scorer.")
+    sequence_epochs: int = Field(20, ge=1, description="Of the sequence model; a large log gets fewer.")
     spread: float = Field(
         0.0, ge=0, le=10, description="Trades accuracy for exposure: this times log likes is taken off."
     )

@@ -28,6 +28,7 @@ class Kind(Enum):
     IDS = auto()  # a table of them or a list
     NAMES = auto()
     FILTER = auto()
+    TIME = auto()
     ASSIGNMENTS = auto()
     PYTHON_ONLY = auto()
 

@@ -27,6 +27,7 @@ SPELLINGS = {
     Kind.IDS: Spelling(str | None, "A table with their ids."),
     Kind.NAMES: Spelling(str | None, "Separated by commas.", split_names),
     Kind.FILTER: Spelling(list[str] | None, "Repeatable.", ", ".join),
+    Kind.TIME: Spelling(str | None),
     Kind.ASSIGNMENTS: Spelling(list[str] | None, "Repeatable."),
 }
 

@@ -19,6 +19,7 @@ Role = Literal[
     "rank",
     "score",
     "attributes",
+    "published_at",
     "expires_at",
     "quantity",
     "removed",
@@ -87,6 +88,7 @@ class DataSettings(Section):
     max_rating: float | None = Field(None, gt=0, description="Top of the scale, above which a rating is an error.")
     types: dict[str, float] = Field({}, description="Weights of event types, added to the built-in ones.")
     split: Literal["auto", "random", "time"] = Field(
-        "auto", description="How to hold out rows; auto obeys a `split` column, and is random without one."
+        "auto",
+        description="Which rows to hold out; auto obeys a `split` column, or else takes the log's end if it has one.",
     )
     refit: bool = Field(True, description="After validating on its own split, fit again on every row.")

@@ -5,8 +5,9 @@ A declaration with several bases has the last one's arguments first.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from raysys.config import ReadSettings, Settings
 from raysys.config.arguments import About, Arguments, Kind
@@ -77,6 +78,13 @@ class ListOptions(Arguments):
     spread: Annotated[
         float | None, About("Trade accuracy for exposure, in place of ranking.spread; try 0.2 to 1.", ge=0, le=10)
     ] = None
+    repeats: Annotated[
+        Literal["never", "allow", "only"], About("Whether to list items that the user has had before.")
+    ] = "never"
+    at: Annotated[
+        datetime | str | float | None,
+        About("The moment to rank for, as ISO 8601 or seconds since 1970; by default the newest like's.", Kind.TIME),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +98,7 @@ class Filters(Arguments):
 class _UserTables(Arguments):
     users: Annotated["Listed", About("Table of user_id, and any profiles.", Kind.PATH)]
     _: KW_ONLY
-    history: Annotated["Table | None", About("Further interactions, of known or unknown users.", Kind.PATH)] = None
+    history: Annotated["Table | None", About("Events since training, of any users.", Kind.PATH)] = None
     items: Annotated["Table | None", About("New items to rank with the others.", Kind.PATH)] = None
 
 

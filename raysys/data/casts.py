@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from raysys.config import Role
 from raysys.data.batch import Batch
-from raysys.data.columns import EMBEDDING, EXPIRES, ITEM, LIST_SEPARATOR, TIME, USER
+from raysys.data.columns import EMBEDDING, EXPIRES, ITEM, LIST_SEPARATOR, PUBLISHED, TIME, USER
 from raysys.data.formats import JSON_NUMBER, TYPED_IN
 from raysys.data.instants import LAST
 
@@ -21,7 +21,7 @@ def selection(column: str, kind: str, role: Role | None) -> str:
     is_id = role in (USER, ITEM)
     if role == EMBEDDING:
         return f"CAST({column} AS FLOAT[])"
-    if role in (TIME, EXPIRES) and kind.startswith(("TIMESTAMP", "DATE")):
+    if role in (TIME, PUBLISHED, EXPIRES) and kind.startswith(("TIMESTAMP", "DATE")):
         beyond = f"CASE WHEN CAST({column} AS VARCHAR) = 'infinity' THEN {LAST} ELSE 0 END"
         # DuckDB would take coarser units to nanoseconds, which end in 2262.
         moment = f"CAST({column} AS TIMESTAMP)" if kind in ("DATE", "TIMESTAMP_S", "TIMESTAMP_MS") else column

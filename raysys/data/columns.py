@@ -21,6 +21,7 @@ SCORE: Final = "score"
 PROFILE: Final = "profile"
 TEXT: Final = "text"
 ATTRIBUTES: Final = "attributes"
+PUBLISHED: Final = "published_at"
 EXPIRES: Final = "expires_at"
 REMOVED: Final = "removed"
 

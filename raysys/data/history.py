@@ -24,11 +24,6 @@ class Opinions(NamedTuple):
     def where(self, chosen: np.ndarray) -> "Opinions":
         return Opinions(*(column[chosen] for column in self))
 
-    def latest(self, count: int) -> "Opinions":
-        """Each user's last `count`."""
-        later_ones = pd.Series(self.user).groupby(self.user).cumcount(ascending=False)
-        return self.where(later_ones.to_numpy() < count)
-
 
 class _Tally(NamedTuple):
     """The events of each action and pair, as arrays [actions, pairs]."""
@@ -77,7 +72,7 @@ class History(NamedTuple):
         News without a time is the newest. The model may have been trained on some of it, so an event adds no amount
         unless it is later than the model's last of that action and pair.
         """
-        later = later._replace(time=np.where(np.isnan(later.time), np.inf, later.time))
+        later = later.stamped(np.inf)
         both, known = History.joined([self, later]), len(self.user)
         pair, pairs = both._pairs()
         cell = both._cells(pair, pairs)
@@ -97,27 +92,21 @@ class History(NamedTuple):
         said = weight != 0
         return Opinions(events.user[first[said]], events.item[first[said]], weight[said], first_time[said])
 
-    def opinions_after(self, trained: "History") -> Opinions:
-        """Of the pairs in this history, in its order of time, given what a model was `trained` on.
+    def stamped(self, now: float) -> "History":
+        """Events without a time happen `now`."""
+        return self._replace(time=np.where(np.isnan(self.time), now, self.time))
 
-        Events without a time are the newest here.
-        """
-        if not len(self.user):
-            return NO_OPINIONS
-        opinions = trained.merge(self).opinions()
-        in_order = self.where(self.time.argsort(kind="stable"))
-        met = dict.fromkeys(zip(in_order.user.tolist(), in_order.item.tolist(), strict=True))
-        place = {pair: number for number, pair in enumerate(met)}
-        places = [place[pair] for pair in zip(opinions.user.tolist(), opinions.item.tolist(), strict=True)]
-        return opinions.where(np.argsort(places))
+    def before(self, moment: float) -> "History":
+        """Those without a time stay."""
+        return self.where(~(self.time >= moment))
 
-    def condensed(self) -> "History":
-        """One event for each action and pair. Whatever is added later, it gives the same likes as the whole."""
-        events = self._in_order()
-        amount, weight, latest = (it.ravel() for it in events._tally(*events._pairs()))
-        cells = np.flatnonzero(latest >= 0)
-        cells = cells[latest[cells].argsort()]
-        return events.where(latest[cells])._replace(weight=weight[cells], amount=amount[cells].astype(np.float32))
+    def latest(self, count: int) -> "History":
+        """All events with the last `count` items that each user met. Events without a time are the newest."""
+        events = self.where(self.time.argsort(kind="stable"))
+        pair, pairs = events._pairs()
+        owner = np.empty(pairs, events.user.dtype)
+        owner[pair] = events.user
+        return events.where(pd.Series(owner).groupby(owner).cumcount(ascending=False).to_numpy()[pair] < count)
 
     def _in_order(self) -> "History":
         return self.where(np.where(np.isnan(self.time), -np.inf, self.time).argsort(kind="stable"))
@@ -184,4 +173,3 @@ def damp(weights: np.ndarray) -> np.ndarray:
 
 
 NOTHING = History.of(np.zeros(0, int), [], [], [], [])
-NO_OPINIONS = NOTHING.opinions()

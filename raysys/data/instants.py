@@ -1,7 +1,14 @@
-"""The one rule for which instant a number stands for, in a table and over HTTP."""
+"""The one rule for which instant a number or an argument stands for, in a table, in Python and over HTTP."""
+
+import math
+import re
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
+
+from raysys.errors import InputError
 
 LAST = 253402214400.0  # 9999-12-31, which warehouses write for never
 FIRST_EXPIRY = 1e9  # a smaller number is likelier a day number, or a 0 for never, than a moment before 2001
@@ -15,6 +22,31 @@ DIGITS = {
 }
 DAY = 86400
 DAY_OF_1970 = 25569  # as spreadsheets count days
+NUMBER = re.compile(r"\s*[+-]?\d{1,30}(\.\d*)?\s*")
+DATE = TypeAdapter(datetime)
+
+
+def is_number(given: object) -> bool:
+    return bool(NUMBER.fullmatch(given)) if isinstance(given, str) else np.dtype(type(given)).kind in "iuf"
+
+
+def instant_of(given: object) -> float:
+    """Seconds since 1970, from a date, ISO 8601 or a number as in a table. Raises ValueError."""
+    if not is_number(given):
+        moment = DATE.validate_python(given)
+        return min(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), LAST)
+    number = float(given) if isinstance(given, str) else float(min(max(given, -1e30), 1e30))  # type: ignore[call-overload]
+    if math.isnan(number):
+        raise ValueError("it is not a number")
+    return seconds_of(np.array([number])).item()
+
+
+def moment_asked(at: object) -> float | None:
+    """A verb's argument `at`."""
+    try:
+        return None if at is None else instant_of(at)
+    except ValueError:
+        raise InputError(f"at: {at!r} is not a time; give ISO 8601, such as 2024-03-01T12:00:00Z") from None
 
 
 def seconds_of(numbers: np.ndarray) -> np.ndarray:

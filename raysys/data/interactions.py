@@ -127,11 +127,11 @@ def distinct_pairs(rows: pd.DataFrame, min_rating: float | None) -> pd.DataFrame
 
 
 def _read_whole(
-    source: Source, name: TableName, settings: Settings, survey: Survey
+    source: Source, name: TableName, settings: Settings, survey: Survey, since: float | None = None
 ) -> tuple[pd.DataFrame, float | None]:
     """The parsed rows, and their lowest like. Only a history may be empty."""
     table = interactions_table(source, settings.read, name)
-    frames = list(surveyed(table, settings, survey))
+    frames = [rows if since is None else rows[rows[TIME] >= since] for rows in surveyed(table, settings, survey)]
     scale = survey.conclude(table.origin, settings, uses_tests=True, may_be_empty=name == "history")
     frames = frames or [parse(Batch(pd.DataFrame(columns=[USER, ITEM], dtype="str"), ""), settings)]
     return pd.concat(frames, ignore_index=True), scale.like
@@ -142,10 +142,12 @@ def read_interactions(source: Source, name: TableName, settings: Settings) -> pd
     return distinct_pairs(*_read_whole(source, name, settings, Survey()))
 
 
-def read_history(source: Source, settings: Settings) -> History:
-    """A table of interactions that the model was not fitted on."""
+def read_history(
+    source: Source, settings: Settings, name: TableName = "history", since: float | None = None
+) -> History:
+    """A table of interactions that the model was not fitted on, or those of its rows from some time on."""
     survey = Survey()
-    rows, min_rating = _read_whole(source, "history", settings, survey)
+    rows, min_rating = _read_whole(source, name, settings, survey, since)
     if {plain(header) for header, role in survey.columns.items() if role == TIME} == {POSITION}:
         # An order says nothing of when. As times, these rows would be older than all that the model was fitted on.
         rows = rows.sort_values(TIME, kind="stable", na_position="first").assign(**{TIME: np.nan})
@@ -174,7 +176,7 @@ def held_out_likes(source: Source, name: TableName, settings: Settings) -> HeldO
             limit = keys[JUDGED_USERS - 1]
             rows = rows[rows["key"] <= limit]
     pairs = distinct_pairs(rows, survey.conclude(table.origin, settings, uses_tests=True).like)
-    return HeldOut(pairs.loc[pairs[WEIGHT] > 0, [USER, ITEM]], bool(has_split), limit < np.iinfo(np.uint64).max)
+    return HeldOut(pairs.loc[pairs[WEIGHT] > 0, [USER, ITEM, TIME]], bool(has_split), limit < np.iinfo(np.uint64).max)
 
 
 def _look_up(batch: Batch, names: pd.Series, known: Mapping[str, float], cause: str | None = None) -> pd.Series:

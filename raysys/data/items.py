@@ -13,14 +13,14 @@ import pandas as pd
 from raysys.config import ReadSettings
 from raysys.data.batch import Batch
 from raysys.data.cells import TRUTHS
-from raysys.data.columns import ATTRIBUTES, EXPIRES, ITEM, REMOVED, TEXT, listed, plain
+from raysys.data.columns import ATTRIBUTES, EXPIRES, ITEM, PUBLISHED, REMOVED, TEXT, listed, plain
 from raysys.data.instants import LAST
 from raysys.data.orders import as_items, user_column
 from raysys.data.patch import ItemPatch
 from raysys.data.problems import Problems
 from raysys.data.tables import BATCH_ROWS, Source, Table
 from raysys.data.text_columns import choose_text_columns, joined
-from raysys.data.times import expiries
+from raysys.data.times import expiries, publications
 from raysys.errors import InputError
 
 RESTORED = "restored"  # in an export: the item was brought back after a removal
@@ -61,11 +61,11 @@ class ItemsTable(Table):
 
 
 def items_table(source: Source, options: ReadSettings) -> ItemsTable:
-    return ItemsTable(source, "items", [ITEM], [ATTRIBUTES, EXPIRES, REMOVED], others=True, options=options)
+    return ItemsTable(source, "items", [ITEM], [ATTRIBUTES, PUBLISHED, EXPIRES, REMOVED], others=True, options=options)
 
 
 def is_export(batch: Batch) -> bool:
-    return set(batch.frame) - {RESTORED, *batch.layout.from_folders} == EXPORTED
+    return set(batch.frame) - {RESTORED, PUBLISHED, *batch.layout.from_folders} == EXPORTED
 
 
 def read_catalogue(
@@ -123,7 +123,7 @@ def _uses(batches: list[Batch], columns: Sequence[str]) -> dict[str, str | None]
     texts = {TEXT, *map(plain, columns)}
 
     def use(name: str | None) -> str | None:
-        if name is None or name in (ITEM, ATTRIBUTES, EXPIRES, REMOVED):
+        if name is None or name in (ITEM, ATTRIBUTES, PUBLISHED, EXPIRES, REMOVED):
             return name
         return TEXT if plain(name) in texts else "attribute"
 
@@ -135,8 +135,9 @@ def patches_of(batch: Batch, columns: Sequence[str], options: ReadSettings) -> I
     """An empty cell says nothing, while a null in the JSON object of `attributes` deletes."""
     exported = is_export(batch)
     with batch.gathering() as batch:
-        rows = zip(batch.records(), expiries(batch, options), _removals(batch), _nested(batch), strict=True)
-    for record, expiry, removed, nested in rows:
+        dates = publications(batch, options), expiries(batch, options)
+        rows = zip(batch.records(), *dates, _removals(batch), _nested(batch), strict=True)
+    for record, publication, expiry, removed, nested in rows:
         item = str(record.pop(ITEM))
         cells = {
             name: cell
@@ -145,9 +146,10 @@ def patches_of(batch: Batch, columns: Sequence[str], options: ReadSettings) -> I
         }
         expires = None if math.isnan(expiry) else math.inf if expiry >= LAST else expiry
         if exported:
-            yield ItemPatch.of(item, {}, columns, nested, expires, removed)._replace(text=cells.get(TEXT))
+            patch = ItemPatch.of(item, {}, columns, nested, expires, removed)._replace(text=cells.get(TEXT))
         else:
-            yield ItemPatch.of(item, cells, columns, nested, expires, removed)
+            patch = ItemPatch.of(item, cells, columns, nested, expires, removed)
+        yield patch if math.isnan(publication) else patch._replace(published=publication)
 
 
 def _removals(batch: Batch) -> list[bool | None]:

@@ -15,6 +15,11 @@ def user_keys(ids: Iterable[str]) -> np.ndarray:
     return mix(np.frombuffer(digests, "<u8"))
 
 
+def draws(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A number from 0 to 1 for each key, which depends on nothing but the key and the seed."""
+    return mix(keys ^ mix(np.array([seed]))) / 2.0**64
+
+
 def mix(numbers: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser, which scatters 64-bit integers one to one."""
     mixed = numbers.astype(np.uint64)

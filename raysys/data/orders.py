@@ -9,14 +9,26 @@ import pandas as pd
 
 from raysys.config import ReadSettings, Role
 from raysys.data.batch import Batch, Layout
-from raysys.data.columns import ATTRIBUTES, EXPIRES, ITEM, QUANTITY, RATING, REMOVED, SPLIT, TIME, USER, plain
+from raysys.data.columns import (
+    ATTRIBUTES,
+    EXPIRES,
+    ITEM,
+    PUBLISHED,
+    QUANTITY,
+    RATING,
+    REMOVED,
+    SPLIT,
+    TIME,
+    USER,
+    plain,
+)
 from raysys.data.roles import candidates
 from raysys.data.text_columns import choose_text_columns, joined
 from raysys.data.times import times
 
 # A weight or a type may as well be the item's, so their values decide.
 OF_THE_LINE: tuple[Role, ...] = (USER, TIME, RATING, QUANTITY, SPLIT)
-OF_THE_ITEM = (ITEM, ATTRIBUTES, EXPIRES, REMOVED)
+OF_THE_ITEM = (ITEM, ATTRIBUTES, PUBLISHED, EXPIRES, REMOVED)
 DESCRIPTION = re.compile(r"(item|product|lineitem)?(title|name|description)")
 USERS_AN_ITEM = 1.1  # with fewer, the user column holds each item's owner
 # How often a column of the item may change between its lines. Text is respelled more often than that, so it is held

@@ -48,6 +48,12 @@ class Pairs:
             return self
         return Pairs(self.ids, self.keys, *(getattr(self, name)[chosen] for name in ("user", *LISTS)))
 
+    def joined(self, later: "Pairs") -> "Pairs":
+        """With other pairs of the same users."""
+        columns = (np.concatenate([getattr(self, name), getattr(later, name)]) for name in ("user", *LISTS))
+        both = Pairs(self.ids, self.keys, *columns)
+        return both.where(np.lexsort((both.item, both.time, both.user)))
+
     def first(self, users: int) -> "Pairs":
         """Copied, so that the others can be freed."""
         return replace(

@@ -21,6 +21,7 @@ class ItemPatch(NamedTuple):
     fields: Mapping[str, object] = {}  # text columns and attributes, under any spelling; a value of None deletes one
     expires: float | None = None  # seconds since 1970, or infinity for never
     removed: bool | None = None
+    published: float | None = None  # seconds since 1970
     text_cells: Mapping[str, str] = {}  # by the plain name of their column
 
     @classmethod
@@ -42,7 +43,7 @@ class ItemPatch(NamedTuple):
         text = None if whole is None or (names and own.keys() >= names) else _words(whole)
         fields = {name: cell for name, cell in cells.items() if plain(name) != TEXT or TEXT in names}
         text_cells = {name: _words(own[name]) for name in names & own.keys()}
-        return cls(item, text, _merged(fields, attributes), expires, removed, text_cells)
+        return cls(item, text, _merged(fields, attributes), expires, removed, text_cells=text_cells)
 
     def apply(self, item: "ItemPatch", columns: Sequence[str]) -> "ItemPatch":
         """The item after this patch."""
@@ -58,16 +59,19 @@ class ItemPatch(NamedTuple):
         """This patch, with all that it implies for `item` said outright.
 
         A text column changes its own part of the text. A post with text, a new expiry or `removed: false` brings back
-        an item that was removed or had expired. A table's row has no `posted_at`, and implies no such thing.
+        an item that was removed or had expired, and an item's first text publishes it. A table's row has no
+        `posted_at`, and implies no such thing.
         """
-        _, text, fields, expires, removed, text_cells = self
+        _, text, fields, expires, removed, published, text_cells = self
         if text is None and text_cells:
             text = _joined((_cells_of(item, list(map(plain, columns))) | dict(text_cells)).values())
         if posted_at is not None and not removed and (text is not None or expires is not None or removed is False):
             has_expired = item.expires is not None and item.expires <= posted_at
             expires = math.inf if expires is None and has_expired else expires
             removed = False if item.removed else removed
-        return ItemPatch(self.id, text, fields, expires, removed)
+        if published is None and item.published is None and item.text is None and text is not None:
+            published = posted_at
+        return ItemPatch(self.id, text, fields, expires, removed, published)
 
     def over(self, earlier: "ItemPatch") -> "ItemPatch":
         """What both say, where this one leaves nothing implied."""
@@ -77,6 +81,7 @@ class ItemPatch(NamedTuple):
             _merged(earlier.fields, self.fields),
             earlier.expires if self.expires is None else self.expires,
             earlier.removed if self.removed is None else self.removed,
+            earlier.published if self.published is None else self.published,
         )
 
 

@@ -8,7 +8,8 @@ import pandas as pd
 from raysys.data.columns import plain
 
 NOT_TEXT_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|ids|url|uri|link|sku|uuid|asin|split|attributes|expires_at|removed))$|[a-z](Id|ID|Url|URL)$"
+    r"(?i:(^|[\W_])(id|ids|url|uri|link|sku|uuid|asin|split|attributes|published_at|expires_at|removed))$"
+    r"|[a-z](Id|ID|Url|URL)$"
 )
 NOT_TEXT_VALUE = re.compile(r"(?i)\s*(\w+://\S+|www\.\S+|true|false|[0-9a-f-]{16,}|\S+\.(jpe?g|png|gif|webp))\s*")
 WORD = re.compile(r"[^\W\d_]{2}")

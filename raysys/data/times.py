@@ -11,7 +11,7 @@ import pandas as pd
 from raysys.config import ReadSettings
 from raysys.data.batch import Batch
 from raysys.data.cells import filled, floats, numbers
-from raysys.data.columns import EXPIRES, TIME, plain
+from raysys.data.columns import EXPIRES, PUBLISHED, TIME, plain
 from raysys.data.instants import DAY, FIRST_EXPIRY, FIRST_TIME, LAST, dates_in_digits, seconds_of, seconds_of_days
 from raysys.data.roles import POSITION
 
@@ -41,23 +41,31 @@ def times(batch: Batch, options: ReadSettings, column: str = TIME) -> pd.Series:
 
 
 def expiries(batch: Batch, options: ReadSettings) -> pd.Series:
+    return _item_dates(batch, EXPIRES, options, FIRST_EXPIRY, "leave it empty for never")
+
+
+def publications(batch: Batch, options: ReadSettings) -> pd.Series:
+    return _item_dates(batch, PUBLISHED, options, FIRST_TIME, f"ignore the column with --column {PUBLISHED}=")
+
+
+def _item_dates(batch: Batch, role: str, options: ReadSettings, smallest_number: float, advice: str) -> pd.Series:
     """Seconds since 1970, or NaN where the table gives none."""
-    if EXPIRES not in batch.frame:
+    if role not in batch.frame:
         return pd.Series(np.nan, batch.frame.index)
-    if batch.frame[EXPIRES].dtype == float:
-        return batch.frame[EXPIRES].clip(upper=LAST)
-    cells = filled(batch.frame[EXPIRES])
+    if batch.frame[role].dtype == float:
+        return batch.frame[role].clip(upper=LAST)
+    cells = filled(batch.frame[role])
     given = floats(cells)
     seconds = pd.Series(seconds_of(given.to_numpy()), cells.index)
     if options.day_numbers:
         seconds = seconds.mask(given.between(DAY_NUMBERS[0], 3e6), seconds_of_days(given.to_numpy()))
     cause = (
-        f"{EXPIRES} {{}} is neither a date nor seconds since 1970; leave it empty for never, "
+        f"{role} {{}} is neither a date nor seconds since 1970; {advice}, "
         "or pass --set read.day_numbers=true if it is a spreadsheet's day number"
     )
-    batch.refuse(seconds < FIRST_EXPIRY, cause, cells)
+    batch.refuse(seconds < smallest_number, cause, cells)
     if (are_texts := given.isna()).any():
-        seconds[are_texts] = _dates(batch, EXPIRES, EXPIRES, cells[are_texts], options)
+        seconds[are_texts] = _dates(batch, role, role, cells[are_texts], options)
     return seconds.clip(upper=LAST).reindex(batch.frame.index)
 
 
@@ -95,7 +103,7 @@ def _dates(batch: Batch, column: str, role: str, cells: pd.Series, options: Read
         left = left[~day_or_month]
     codes, distinct = pd.factorize(left)
     seconds[left.index] = _written_dates(pd.Series(distinct), order).to_numpy()[codes]
-    advice = f"; {IGNORE}" if role == TIME else ""
+    advice = "" if role == EXPIRES else f"; ignore the column with --column {role}="
     batch.refuse(seconds[left.index].isna(), f"{role} {{}} is not a time{advice}", left)
     return seconds
 

@@ -1,10 +1,14 @@
 """What a model has to beat. Each gives scores [users, items]."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from raysys.items.catalogue import Catalogue
+from raysys.items.tally import HALF_LIVES
 from raysys.recommend.context import UserContext
 
 BLOCK_CELLS = 1 << 23
@@ -15,8 +19,8 @@ def random_scores(catalogue: Catalogue, users: UserContext, random: torch.Genera
 
 
 def popularity(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
-    """Fitted likes. Ties, and so all cold items, fall at random."""
-    return random_scores(catalogue, users, random).mul_(0.5).add_(catalogue.columns.likes.whole())
+    """Likes so far. Ties, and so all items without one, fall at random."""
+    return random_scores(catalogue, users, random).mul_(0.5).add_(users.moment.likes)
 
 
 def content_neighbours(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
@@ -38,7 +42,21 @@ def deepmusic(catalogue: Catalogue, users: UserContext, random: torch.Generator)
     return users.embeddings @ items.T
 
 
-BASELINES = {
+def trending(
+    half_life: float, head_start: float, catalogue: Catalogue, users: UserContext, random: torch.Generator
+) -> Tensor:
+    """Likes that fade. An item begins with `head_start` times the likes that a top item gets in a window."""
+    moment = users.moment
+    typical = moment.momentum[HALF_LIVES.index(1)].topk(min(10, len(catalogue))).values.mean() * np.log(2)
+    heat = moment.momentum[HALF_LIVES.index(half_life)] + head_start * typical * 0.5 ** (moment.exposures / half_life)
+    return heat.expand(len(users), -1)
+
+
+Baseline = Callable[[Catalogue, UserContext, torch.Generator], Tensor]
+TRENDING: dict[str, Baseline] = {
+    f"trending {life} {start}": partial(trending, life, start) for life in (0.25, 1, 4, 16) for start in (0, 1)
+}
+BASELINES: dict[str, Baseline] = {
     "random": random_scores,
     "popularity": popularity,
     "content_neighbours": content_neighbours,

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from raysys.data.columns import ITEM, USER
+from raysys.data.history import History
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import Split
 from raysys.evaluation.lists import Truth
 from raysys.evaluation.verdict import Finding
 from raysys.items.catalogue import Catalogue
+from raysys.items.likes import Pace
 from raysys.model import folder as files
 from raysys.model.loaded import LoadedModel
 from raysys.platform.ranges import slices
@@ -20,9 +22,18 @@ USERS_AT_ONCE = 1 << 14
 KNOWN = "known"  # the column that says whether a like's user has a fitted like
 
 
+class LaterEvents(NamedTuple):
+    """A table's events from after those that the model was fitted on, by id."""
+
+    events: History
+    since: float
+    scored_from: float  # those before validated the model
+
+
 class Likes(NamedTuple):
     pairs: pd.DataFrame
     from_split: bool  # they are a table's test rows, which the papers' protocol scores whole
+    later: LaterEvents | None = None  # to replay
 
 
 class HeldOut(NamedTuple):
@@ -33,12 +44,12 @@ class HeldOut(NamedTuple):
 
 def held_out(model: LoadedModel, catalogue: Catalogue, given: Likes, table: str) -> HeldOut:
     """Without what training used, and what no list could hold. `catalogue` may have items that came later."""
-    likes, notes = _unfitted(model, given.pairs), []
+    likes, notes = unfitted(model, given.pairs), []
     fitted = len(given.pairs) - len(likes)
     if fitted and len(likes):
         notes.append(f"Left out {fitted:,} pairs that the model was fitted on.")
     # Training sets a table's test rows aside, so none of them validated, unless they repeat the rows that it read.
-    if _kept_validation_rows_out(model) and (fitted or not given.from_split):
+    if _kept_validation_rows_out(model) and given.later is None and (fitted or not given.from_split):
         likes, more = _unvalidated(model, likes)
         notes += more
     if _obeyed_a_split_column(model) and len(likes) and not given.from_split:
@@ -58,6 +69,17 @@ def held_out(model: LoadedModel, catalogue: Catalogue, given: Likes, table: str)
     return HeldOut(likes if given.from_split else likes[~unknown], notes, [Finding(kind="warning", text=text)])
 
 
+def unfitted_period(model: LoadedModel) -> tuple[float, float] | None:
+    """From when on events are new to the model, and from when on they did not validate it. None if it has no times."""
+    trends = model.catalogue.trends
+    if trends.pace == Pace():
+        return None
+    if files.HOLDOUT in model.manifest.files:
+        holdout = Holdout.load(model.saved.files / files.HOLDOUT)
+        return holdout.cutoff, holdout.tests_from
+    return (float(np.nextafter(trends.newest, np.inf)),) * 2
+
+
 def truth_of(catalogue: Catalogue, likes: pd.DataFrame) -> Truth:
     """Users come in a seeded random order, so that the first ones are a fair sample."""
     ids = pd.Index(np.random.default_rng(0).permutation(np.sort(likes[USER].unique().to_numpy(object))), dtype=object)
@@ -66,7 +88,7 @@ def truth_of(catalogue: Catalogue, likes: pd.DataFrame) -> Truth:
     return Truth(ids.tolist(), matrix, np.bincount(user))
 
 
-def _unfitted(model: LoadedModel, likes: pd.DataFrame) -> pd.DataFrame:
+def unfitted(model: LoadedModel, likes: pd.DataFrame) -> pd.DataFrame:
     user, ids = pd.factorize(likes[USER])
     rows = model.catalogue.rows(likes[ITEM].tolist())
     fitted, known = np.zeros(len(likes), bool), np.zeros(len(ids), bool)

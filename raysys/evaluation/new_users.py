@@ -10,7 +10,7 @@ import torch
 
 from raysys.config.verbs import ListOptions
 from raysys.data.columns import USER
-from raysys.data.history import Opinions
+from raysys.data.history import History
 from raysys.evaluation.diagnosis import diagnose
 from raysys.evaluation.exposure import concentration
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
@@ -20,9 +20,9 @@ from raysys.evaluation.verdict import NEW_USERS, Finding, outcome, standing
 from raysys.index.ranked import Ranked, top_k
 from raysys.platform.ranges import slices
 from raysys.recommend.candidates import not_met
-from raysys.recommend.context import Cohort, UserContext
+from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.recommender import Recommender
-from raysys.recommend.retrievers import DEPTH
+from raysys.recommend.retrievers import DEPTH, propose
 
 if TYPE_CHECKING:
     from raysys.recommend.reranker import Reranker
@@ -49,15 +49,16 @@ class Trial:
         for batch in slices(len(users), BATCH):
             some = users.take(batch)
             allowed = not_met(some, catalogue.available)
-            scored = recommender.score(some, Cohort.NEW, allowed, depth)
+            scored = recommender.score(some, allowed, depth)
+            proposals = propose(recommender.learned, some, recommender.scorer.signals, allowed, depth)
             found["random"].append(top_k(torch.rand(allowed.shape, generator=random), allowed, k))
             found["blend"].append(recommender.best(scored, ListOptions(depth)))
-            found["union"].append(scored.candidates.in_order(depth))
-            for name, ranked in scored.candidates.proposed.items():
+            found["union"].append(proposals.in_order(depth))
+            for name, ranked in proposals.proposed.items():
                 found[name].append(ranked)
             for spread in SPREADS:
                 found[spread].append(recommender.best(scored, ListOptions(k, spread=spread)))
-        self.retrievers = [*scored.candidates.proposed, "union", "blend"]
+        self.retrievers = [*proposals.proposed, "union", "blend"]
         self.lists = {name: Lists.of(batches) for name, batches in found.items()}
 
     def logits(self, reranker: "Reranker", lists: Lists, users: int, pool: int) -> np.ndarray:
@@ -81,21 +82,27 @@ def _with_reranker(blend: Lists, logits: np.ndarray, reranker: "Reranker") -> Li
 
 
 def evaluate_new_users(
-    recommender: Recommender, profiles: list[str], opinions: Opinions, truth: Truth, k: int, reranker: "Reranker | None"
+    recommender: Recommender, profiles: list[str], events: History, truth: Truth, k: int, reranker: "Reranker | None"
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    """`opinions` are by position in `profiles`. `reranker` is the model's own if it has a pool, or else a baseline."""
-    longest = np.bincount(opinions.user, minlength=1).max()
+    """`events` are by position in `profiles`. `reranker` is the model's own if it has a pool, or else a baseline."""
+    longest = np.bincount(events.opinions().user, minlength=1).max()
     histories = [count for count in HISTORIES if count <= longest]
     focus, frames = min(FOCUS, histories[-1]), []
     results: dict[str, Any] = {"k": k, "users": len(profiles), "focus": focus, "by_history": {}}
     for count in histories:
-        trial = Trial(recommender, UserContext.of_strangers(recommender.learned, profiles, opinions.latest(count)), k)
+        learned = recommender.learned
+        users = UserContext.of(learned, strangers(learned, len(profiles)), profiles, events.latest(count))
+        trial = Trial(recommender, users, k)
         systems, reranked = _systems(trial, k, reranker)
         metrics = {name: truth.metrics(lists, k) for name, lists in systems.items()}
         results["by_history"][str(count)] = _summary(metrics)
         for name, values in metrics.items():
-            users = truth.users[: len(values["ndcg"])]
-            labels = {USER: users, "group": NEW_USERS, "task": f"new, {count} likes", "system": name}
+            labels = {
+                USER: truth.users[: len(values["ndcg"])],
+                "group": NEW_USERS,
+                "task": f"new, {count} likes",
+                "system": name,
+            }
             frames.append(pd.DataFrame(labels | values))
         if count == focus:
             items = Items.of(recommender.catalogue)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from raysys.config.verbs import ListOptions
 from raysys.data.columns import USER
-from raysys.evaluation.baselines import BASELINES
+from raysys.evaluation.baselines import BASELINES, TRENDING
 from raysys.evaluation.metrics import interval, list_metrics
 from raysys.evaluation.statistics import compare
 from raysys.evaluation.verdict import ALL_USERS, KNOWN_USERS, UNSEEN_USERS
@@ -25,7 +25,7 @@ MODEL = "model"
 TASKS = ("cold", "warm", "overall")
 METRICS = ("recall", "ndcg", "hit_rate")
 GROUP = "group"
-WITHOUT_HISTORY = (MODEL, "random", "popularity")  # the others give an unseen user no order at all
+WITHOUT_HISTORY = (MODEL, "random", "popularity", "trending")  # the others give an unseen user no order at all
 BATCH_PAIRS = 1 << 26
 SORTED_AT_ONCE = 64  # users, whose scores should stay in the cache
 
@@ -37,22 +37,25 @@ def score_users(
     truth: sparse.csr_array,
     unlisted: np.ndarray,
     k: int,
+    replayed: Tensor | None = None,
 ) -> pd.DataFrame:
     """A row for each user, task and system, with the user's group: unseen, if none of their likes was fitted.
 
     `truth` [users, items] holds the held-out likes. `unlisted` [users] counts those of items that the catalogue lacks:
-    they are cold, and can only be missed.
+    they are cold, and can only be missed. In a replay, `replayed` [items] are those that have come; trending is then a
+    baseline, and every user is judged overall.
     """
     cold, likes = recommender.catalogue.cold.numpy(), (truth > 0).astype(np.int64)
     wanted = {"cold": likes @ cold + unlisted, "warm": likes @ ~cold}
-    wanted["overall"] = (wanted["cold"] + wanted["warm"]) * (wanted["cold"] > 0) * (wanted["warm"] > 0)
+    has_both = (wanted["cold"] > 0) & (wanted["warm"] > 0)
+    wanted["overall"] = (wanted["cold"] + wanted["warm"]) * (has_both | (replayed is not None))
     groups = np.where(users.is_fitted, KNOWN_USERS, UNSEEN_USERS)
 
     random, frames = torch.Generator().manual_seed(0), []
     for batch in slices(len(ids), max(1, BATCH_PAIRS // len(cold))):
         liked = torch.from_numpy(likes[batch].astype(bool).toarray())
         judged = [np.flatnonzero(wanted[task][batch]) for task in TASKS]
-        for system, lists in _systems(recommender, users.take(batch), judged, k, random):
+        for system, lists in _systems(recommender, users.take(batch), judged, k, random, replayed):
             for task, own, ranked in zip(TASKS, judged, lists, strict=True):
                 places = batch.start + own
                 hits = (liked[own[:, None], ranked.rows] & ranked.listed).numpy()
@@ -63,16 +66,21 @@ def score_users(
 
 
 def _systems(
-    recommender: Recommender, users: UserContext, judged: list[np.ndarray], k: int, random: torch.Generator
+    recommender: Recommender,
+    users: UserContext,
+    judged: list[np.ndarray],
+    k: int,
+    random: torch.Generator,
+    replayed: Tensor | None,
 ) -> Iterator[tuple[str, list[Ranked]]]:
     """Each system's lists in each of the TASKS, for the users who are `judged` in it."""
     catalogue = recommender.catalogue
-    available, cold = catalogue.available, catalogue.cold
+    available, cold = catalogue.available if replayed is None else replayed, catalogue.cold
     choices = [available & cold, available & ~cold, available]
     lists = recommender.rank_each(users, ListOptions(k), choices)
     yield MODEL, [Ranked(ranked.rows[own], ranked.scores[own]) for ranked, own in zip(lists, judged, strict=True)]
     allowed = not_met(users, available)
-    for name, baseline in BASELINES.items():
+    for name, baseline in (BASELINES if replayed is None else BASELINES | TRENDING).items():
         scores = baseline(catalogue, users, random)
         yield name, [_best(scores, allowed, admitted, own, k) for admitted, own in zip(choices, judged, strict=True)]
 

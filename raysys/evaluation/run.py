@@ -8,26 +8,30 @@ import pandas as pd
 
 from raysys.config.verbs import ListOptions
 from raysys.data.columns import ITEM, USER
-from raysys.data.history import NOTHING, UsersEvents
+from raysys.data.history import UsersEvents
 from raysys.errors import InputError
 from raysys.evaluation.audiences import audience_exposure, audience_precision
 from raysys.evaluation.diagnosis import diagnose, explain
-from raysys.evaluation.held_out import KNOWN, USERS_AT_ONCE, Likes, held_out, truth_of
+from raysys.evaluation.held_out import KNOWN, USERS_AT_ONCE, LaterEvents, Likes, held_out, truth_of
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
 from raysys.evaluation.new_users import evaluate_new_users, group_with, new_user_standings
 from raysys.evaluation.protocol import score_users, summarise, summarise_pooled
+from raysys.evaluation.replay import Replay
+from raysys.evaluation.replayed import WINDOWS, by_user, score_windows
 from raysys.evaluation.verdict import Finding, standing, task_standings, verdict_of
 from raysys.model.loaded import LoadedModel
 from raysys.platform.ranges import slices
 from raysys.recommend.context import UserContext
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.retrievers import DEPTH
+from raysys.users.fitted import FittedUsers
 
 if TYPE_CHECKING:
     from raysys.recommend.reranker import Reranker
 
 ITEM_K, USER_K = 20, 10  # the two papers' list lengths
 DIAGNOSED_USERS = 2000
+USERS_A_WINDOW = 200
 
 
 class NewUsers(NamedTuple):
@@ -98,7 +102,7 @@ def evaluate_model(
         "notes": found.notes,
         **found.results,
         "audience_exposure": audience_exposure(model, recommender.catalogue, k),
-        "signals": {str(cohort): scorer.signals for cohort, scorer in recommender.scorers.items()},
+        "signals": recommender.scorer.signals,
         "training": [epoch.model_dump() for epoch in model.manifest.outcome.epochs],
     }
     return results, pd.concat(found.per_user, ignore_index=True) if found.per_user else None
@@ -110,8 +114,8 @@ def _add_new_users(found: Evaluation, new_users: NewUsers, k: int) -> None:
     if not truth.users:
         raise found.refusal("the truth table has no like that the model was not fitted on and can be scored on")
     profiles = [new_users.profiles.get(user, "") for user in truth.users]
-    opinions = new_users.events.of(truth.users).opinions_after(NOTHING)
-    results, per_user = evaluate_new_users(recommender, profiles, opinions, truth, k, _reranker(found))
+    events = new_users.events.of(truth.users)
+    results, per_user = evaluate_new_users(recommender, profiles, events, truth, k, _reranker(found))
     found.results["new_users"] = results
     found.per_user.append(per_user)
     found.findings += new_user_standings(results)
@@ -132,9 +136,9 @@ def _reranker(found: Evaluation) -> "Reranker | None":
 
 def _add_table(found: Evaluation, likes: Likes, k: int) -> None:
     catalogue, pairs = found.recommender.catalogue, likes.pairs
-    per_user = _score(found, truth_of(catalogue, pairs), k)
+    per_user = _replay(found, likes.later, k) if likes.later else _score(found, truth_of(catalogue, pairs), k)
     summary = summarise_pooled(per_user, k) if likes.from_split else summarise(per_user, k)
-    found.results |= {"source": "table", **summary}
+    found.results |= {"source": "table", "replayed": likes.later is not None, **summary}
     found.per_user.append(per_user)
     found.findings += task_standings(summary)
     found.notes.insert(0, _what_was_scored(found, likes))
@@ -151,7 +155,8 @@ def _add_table(found: Evaluation, likes: Likes, k: int) -> None:
 
 def _what_was_scored(found: Evaluation, likes: Likes) -> str:
     pairs, catalogue = likes.pairs, found.recommender.catalogue
-    sentences = [f"Scored {len(pairs):,} held-out likes of {pairs[USER].nunique():,} users."]
+    verb = "Scored" if likes.later is None else "Replayed, in order of time, a period with"
+    sentences = [f"{verb} {len(pairs):,} held-out likes of {pairs[USER].nunique():,} users."]
     if of_new_items := (catalogue.rows(pairs[ITEM].tolist()) >= len(catalogue.trained)).sum():
         sentences.append(f"{of_new_items:,} of the likes are of new items.")
     if unseen := pairs.loc[~pairs[KNOWN], USER].nunique():
@@ -161,11 +166,12 @@ def _what_was_scored(found: Evaluation, likes: Likes) -> str:
 
 
 def _add_saved(found: Evaluation, saved: dict[str, Any]) -> None:
-    found.results |= {"source": "saved", **saved}
+    found.results |= {"source": "saved", "replayed": False, **saved}
     found.findings += task_standings(saved)
-    split = saved["split"]
+    where = "a replay of the log's end" if saved.get("replayed") else f"a split by {saved['split']}"
+    where = "a random split" if saved["split"] == "random" else where
     found.notes.append(
-        f"With no held-out likes of known users to score, these are the results saved in training, on a {split} split"
+        f"With no held-out likes of known users to score, these are the results saved in training, on {where}"
         + (", before the final fit on every row." if found.model.settings.data.refit else ".")
     )
     if "group" not in saved:
@@ -184,6 +190,20 @@ def _score(found: Evaluation, truth: Truth, k: int) -> pd.DataFrame:
         users = found.as_fitted(ids)
         frames.append(score_users(found.recommender, pd.Index(ids), users, truth.likes[batch], unlisted[batch], k))
     return pd.concat(frames, ignore_index=True)
+
+
+def _replay(found: Evaluation, later: LaterEvents, k: int) -> pd.DataFrame:
+    learned, catalogue = found.recommender.learned, found.recommender.catalogue
+    user, ids = pd.factorize(later.events.user)
+    events = catalogue.by_row(later.events._replace(user=user))
+
+    def look_up(users: np.ndarray) -> FittedUsers:
+        fitted = found.model.shard.look_up(ids[users].tolist())
+        return fitted._replace(events=fitted.events.before(later.since))
+
+    replay = Replay(learned, catalogue.likes_among(later.events), events, look_up)
+    windows = replay.windows((later.scored_from, np.inf), WINDOWS, USERS_A_WINDOW)
+    return by_user(score_windows(found.recommender, windows, pd.Index(ids), k))
 
 
 def _diagnose(found: Evaluation, truth: Truth, k: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The one owner of items: their rows, texts, columns and attributes. They are few enough to copy to each process."""
 
+import copy
 import heapq
 import math
 import time
@@ -7,19 +8,24 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from raysys.data.columns import TEXT
+from raysys.data.history import History
+from raysys.data.keys import user_keys
 from raysys.data.patch import ItemPatch
 from raysys.errors import InputError
 from raysys.index.bm25 import Bm25
 from raysys.items.attributes import AttributeIndex
 from raysys.items.columns import Column, ItemColumns
 from raysys.items.filters import ItemFilter
+from raysys.items.likes import KEPT, Likes
 from raysys.items.postings import Postings
 from raysys.items.trained import TrainedItems
+from raysys.items.trends import Trends
 from raysys.items.updates import ItemUpdate, Placed
 
 Ids = Sequence[str] | np.ndarray
@@ -29,8 +35,13 @@ Layout = Callable[["Catalogue", np.ndarray], sparse.csr_array]  # from rows to t
 class Catalogue:
     """The rows of the trained items never move, since histories refer to them. Later ones are reused."""
 
-    def __init__(self, trained: TrainedItems, columns: ItemColumns[Tensor]) -> None:
-        self.trained, self.columns = trained, ItemColumns(*map(Column, columns))
+    def __init__(self, trained: TrainedItems, columns: ItemColumns[Tensor], trends: Trends) -> None:
+        self.trained, self.columns, self.trends = trained, ItemColumns(*map(Column, columns)), trends
+        self.published = Column(torch.tensor(trained.published))
+        # Likes know an item by a number that stays its own, also before it is posted and after it is removed.
+        self.numbers, self._later_numbers = Column(torch.arange(len(trained))), dict[str, int]()
+        # The model was fitted on likes from before this time, and they have no part in its trends.
+        self.trends_from = float(trends.all_likes().time[0]) if len(trends) >= KEPT else -math.inf
         self.ids: list[str] = list(trained.rows)
         self.texts: list[str] = trained.texts[TEXT].to_pylist()
         self._rows, self._free_rows = dict(trained.rows), list[int]()
@@ -51,6 +62,11 @@ class Catalogue:
         rows = self.rows(items)
         known = rows >= 0
         return sparse.csr_array((weights[known], (users[known], rows[known])), (count, len(self)), np.float32)
+
+    def by_row(self, events: History) -> History:
+        """From events with item ids. Unknown items say nothing."""
+        rows = self.rows(events.item)
+        return events._replace(item=rows).where(rows >= 0)
 
     @property
     def cold(self) -> Tensor:
@@ -118,17 +134,46 @@ class Catalogue:
         else:
             self._list(row, item, can_be_scored=is_warm or bool(self.texts[row]))
 
+    def observe(self, events: History) -> None:
+        """Take in events since training, which have times, and ids for users and items."""
+        self.trends = self.trends.plus(self.likes_among(events))
+
+    def after(self, events: History) -> "Catalogue":
+        """A view of the same items that has also observed these events."""
+        view = copy.copy(self)
+        view._later_numbers = dict(self._later_numbers)
+        view.observe(events)
+        return view
+
+    def likes_among(self, events: History) -> Likes:
+        events = events.where((events.weight > 0) & (events.time >= self.trends_from))
+        (user, users), (item, items) = pd.factorize(events.user), pd.factorize(events.item)
+        numbers = np.array([self._number_for(it) for it in items], np.int32)
+        return Likes.of(user_keys(users)[user], numbers[item], events.time, is_news=True)
+
+    def forget(self, users: Sequence[str]) -> None:
+        self.trends = self.trends.without(user_keys(users))
+
+    @property
+    def numbered(self) -> int:
+        return len(self.trained) + len(self._later_numbers)
+
+    def _number_for(self, item: str) -> int:
+        row = self.trained.rows.get(item)
+        return self._later_numbers.setdefault(item, self.numbered) if row is None else row
+
     def _row_for(self, item: str) -> int:
         """Its own, or else the first free one."""
         if item not in self._rows:
             row = heapq.heappop(self._free_rows) if self._free_rows else self._add_row()
             self._rows[item], self.ids[row] = row, item
+            self.numbers.put(row, self._number_for(item))
         return self._rows[item]
 
     def _add_row(self) -> int:
         self.ids.append("")
         self.texts.append("")
-        for column in (*self.columns, self._listed_until):
+        for column in (*self.columns, self.numbers, self.published, self._listed_until):
             column.add_row()
         return len(self) - 1
 
@@ -148,6 +193,7 @@ class Catalogue:
     def _list(self, row: int, item: ItemPatch, *, can_be_scored: bool) -> None:
         self.attributes.put(row, item.fields)
         self._listed_until.put(row, math.inf if item.expires is None else item.expires)
+        self.published.put(row, math.nan if item.published is None else item.published)
         self.columns.available.put(row, can_be_scored)
 
     def _remove(self, row: int) -> None:

@@ -19,6 +19,7 @@ class ItemColumns(NamedTuple, Generic[T]):
     """Each has one row for each item. A model's files store them under these names."""
 
     likes: T  # fitted likes; 0 for a cold item
+    first_liked: T  # the time of the first of them, or 0
     available: T  # whether it may be recommended
     popularity: T  # the log of `likes`, or for a cold item its prediction from the text
     features: T  # the encoder's standardised output, of unit length
@@ -30,6 +31,7 @@ class ItemColumns(NamedTuple, Generic[T]):
     embeddings: T  # in the backbone's space
     regressed: T  # an estimate of the embedding, by regression on the text
     borrowed: T  # another, from similar texts
+    sequence: T  # the sequence model's vector; of no width if the log had no order
     # Each kind of neighbours, which are trained rows, and their weights.
     collaborative_rows: T
     collaborative_weights: T

@@ -1,4 +1,4 @@
-"""A model's items as they were trained: ids, texts, fields, expiries and removals. Reading them needs no PyTorch."""
+"""A model's items as they were trained: ids, texts, fields, dates and removals. Reading them needs no PyTorch."""
 
 import json
 import math
@@ -9,10 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from raysys.data.attributes import values_of
-from raysys.data.columns import EXPIRES, ITEM, REMOVED, TEXT, plain
+from raysys.data.columns import EXPIRES, ITEM, PUBLISHED, REMOVED, TEXT, plain
 from raysys.data.patch import ItemPatch
 
 FIELDS = "fields"
+
+
+def publication_times(items: Sequence[ItemPatch]) -> np.ndarray:
+    """NaN where none is given."""
+    return np.array([item.published for item in items], float)
 
 
 def facts_of(items: Sequence[ItemPatch], text_columns: Sequence[str]) -> pa.Table:
@@ -25,6 +30,7 @@ def facts_of(items: Sequence[ItemPatch], text_columns: Sequence[str]) -> pa.Tabl
     return pa.table(
         {
             FIELDS: list(map(kept, items)),
+            PUBLISHED: publication_times(items),
             EXPIRES: [math.inf if item.expires is None else item.expires for item in items],
             REMOVED: [bool(item.removed) for item in items],
         }
@@ -39,9 +45,11 @@ class TrainedItems:
         self.texts, self.facts, self.likes = texts, facts, likes
 
     @classmethod
-    def without_facts(cls, ids: list[str], texts: list[str], likes: np.ndarray) -> "TrainedItems":
-        blank = facts_of([ItemPatch("")], []).take(np.zeros(len(ids), int))
-        return cls(pa.table({ITEM: ids, TEXT: texts}), blank, likes)
+    def without_facts(
+        cls, ids: list[str], texts: list[str], likes: np.ndarray, published: np.ndarray
+    ) -> "TrainedItems":
+        blank = facts_of([ItemPatch("")], []).take(np.zeros(len(ids), int)).drop_columns(PUBLISHED)
+        return cls(pa.table({ITEM: ids, TEXT: texts}), blank.append_column(PUBLISHED, pa.array(published)), likes)
 
     def __len__(self) -> int:
         return len(self.likes)
@@ -54,11 +62,16 @@ class TrainedItems:
         if (row := self.rows.get(item)) is None:
             return ItemPatch(item)
         fields, expires, removed = (self.facts[name][row].as_py() for name in (FIELDS, EXPIRES, REMOVED))
-        return ItemPatch(item, self.texts[TEXT][row].as_py(), json.loads(fields), expires, removed)
+        published = None if math.isnan(self.published[row]) else float(self.published[row])
+        return ItemPatch(item, self.texts[TEXT][row].as_py(), json.loads(fields), expires, removed, published)
 
     @cached_property
     def rows(self) -> dict[str, int]:
         return {item: row for row, item in enumerate(self.texts[ITEM].to_pylist())}
+
+    @cached_property
+    def published(self) -> np.ndarray:
+        return self.facts[PUBLISHED].to_numpy()
 
     def is_warm(self, item: str) -> bool:
         return item in self.rows and bool(self.likes[self.rows[item]])

@@ -1,13 +1,13 @@
 """Stored events, and the removal of users."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
-from raysys.data.actions import CLICKS, UNCART, action_of
+from raysys.data.actions import CLICKS, UNCART, Action, action_of
 from raysys.data.history import NOTHING, History
 from raysys.live.database import Database
 from raysys.live.items import note_likes_changed
@@ -16,6 +16,7 @@ from raysys.live.state import writing
 USER_EVENTS = 10_000  # the latest that shape a user's list; as many older ones that are not views do too
 ITEM_EVENTS = 256  # the latest that move an item
 IDS_AT_ONCE = 10_000
+EVENTS_AT_ONCE = 1 << 18
 
 
 class Event(NamedTuple):
@@ -45,7 +46,9 @@ def add_events(database: Database, events: Sequence[Event]) -> int:
         gone = set(write.execute(removed_among(database, {event.user_id for event in events})).scalars())
         if not (rows := [event._asdict() for event in events if event.user_id not in gone]):
             return 0
-        statement = database.insert(table).values(received=time.time()).on_conflict_do_nothing()
+        statement = (
+            database.insert(table).values(received=time.time(), version=write.next_version()).on_conflict_do_nothing()
+        )
         added = write.execute(statement.returning(table.c.item_id, table.c.type, table.c.weight), rows).all()
         note_likes_changed(database, write, list(items_told_of(added)))
     return len(added)
@@ -91,6 +94,18 @@ def item_histories(database: Database, items: Sequence[str]) -> History:
     with database.transaction() as connection:
         turned = _history([connection.execute(latest, {"id": item}).all() for item in items])
     return turned._replace(user=turned.item, item=np.array(items, dtype=object)[turned.user])
+
+
+def approvals(database: Database, after: int, up_to: int, since: float) -> Iterator[History]:
+    """Everyone's events of positive weight between two versions, from some time on, with ids for users and items."""
+    events = database.tables.events.c
+    query = sa.select(events.user_id, events.item_id, events.weight, events.timestamp).where(
+        events.version > after, events.version <= up_to, events.weight > 0, events.timestamp >= since
+    )
+    with database.transaction() as connection:
+        for rows in connection.execution_options(yield_per=EVENTS_AT_ONCE).execute(query).partitions():
+            users, items, weights, times = zip(*rows, strict=True)
+            yield History.of(users, items, Action.VIEW, weights, times)
 
 
 def known_users(database: Database, users: Collection[str]) -> set[str]:

@@ -19,7 +19,7 @@ from raysys.platform.locations import Location, drafted
 ROWS_AT_ONCE = 1 << 16
 FIRST = -2208988800.0  # 1900-01-01, before which not every reader of tables has dates
 TIME = pa.timestamp("us")  # in UTC
-KINDS = {"timestamp": TIME, "expires_at": TIME, "value": pa.float64(), "rank": pa.int32()}
+KINDS = {"timestamp": TIME, "published_at": TIME, "expires_at": TIME, "value": pa.float64(), "rank": pa.int32()}
 KINDS |= {"cold": pa.bool_(), "removed": pa.bool_(), "restored": pa.bool_()}
 KINDS |= dict(zip(METRICS, (pa.int64(), pa.int64(), pa.float64(), pa.float64()), strict=True))
 
@@ -36,7 +36,8 @@ def export_tables(url: str, folder: Location) -> dict[str, int]:
         "impressions": sa.select(*shown.c["model", "request_id", "user_id", "item_id", "rank", "cold", "timestamp"]),
         "removed_users": sa.select(removed.c.id.label("user_id")),
         "items": sa.select(
-            items.c.id.label("item_id"), *items.c["text", "attributes", "expires_at", "removed", "restored"]
+            items.c.id.label("item_id"),
+            *items.c["text", "attributes", "published_at", "expires_at", "removed", "restored"],
         ).where(items.c.posted | items.c.removed),
     }
     counts = {}

@@ -26,21 +26,24 @@ class Item(NamedTuple):
     posted: bool = False
     removed: bool = False
     restored: bool = False  # brought back, even if a model was trained with it removed
+    published_at: float | None = None
     revision: int = 0
     version: int = 0
 
     @property
     def content(self) -> tuple[Any, ...]:
-        return self.text, self.attributes, self.expires_at, self.posted, self.removed, self.restored
+        return self.text, self.attributes, self.expires_at, self.posted, self.removed, self.restored, self.published_at
 
     @property
     def said(self) -> ItemPatch:
         removed = self.removed if self.removed or self.restored else None
-        return ItemPatch(self.id, self.text, json.loads(self.attributes or "{}"), self.expires_at, removed)
+        return ItemPatch(
+            self.id, self.text, json.loads(self.attributes or "{}"), self.expires_at, removed, self.published_at
+        )
 
     def saying(self, said: ItemPatch) -> "Item":
         content = said.text, json.dumps(said.fields), said.expires, True, bool(said.removed), said.removed is False
-        return Item(self.id, *content, self.revision, self.version)
+        return Item(self.id, *content, said.published, self.revision, self.version)
 
 
 class Placement(NamedTuple):

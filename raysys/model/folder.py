@@ -12,7 +12,7 @@ from raysys.errors import InputError, describe, first_line
 from raysys.model.upgrade import manifest_from_format_2
 from raysys.platform.locations import Location, absolute, file_sizes
 
-OLDEST_FORMAT, FORMAT = 2, 4
+OLDEST_FORMAT, FORMAT = 2, 5
 MANIFEST = "manifest.json"
 USERS = "users"  # a folder of row ranges
 EVENTS = "events"  # another; format 2 has none
@@ -21,7 +21,9 @@ ITEMS = "items.parquet"
 FACTS = "facts.parquet"
 CATALOGUE = "catalogue.safetensors"
 PLACEMENT = "placement.safetensors"
-SCORERS = "scorers.safetensors"
+SCORER = "scorer.safetensors"
+SEQUENCE = "sequence.safetensors"  # only if the log had an order
+TRENDS = "trends.safetensors"
 NEXT_LIKES = "newcomers.safetensors"  # with the items' meaning
 PROFILE_TERMS = "attributes.json"
 HOLDOUT = "holdout.json"  # only in a model that was not fitted again on its held-out rows

@@ -7,7 +7,7 @@ from raysys.data.columns import ITEM
 from raysys.items.trained import TrainedItems
 from raysys.model import folder as files
 from raysys.model.folder import ModelFolder
-from raysys.model.upgrade import facts_from_format_2
+from raysys.model.upgrade import current_facts
 from raysys.platform.locations import fetched
 from raysys.platform.parquet import load_parquet
 
@@ -16,7 +16,7 @@ def load_trained_items(saved: ModelFolder) -> TrainedItems:
     texts, facts = load_parquet(saved.files / files.ITEMS), load_parquet(saved.files / files.FACTS)
     with fetched(saved.files / files.CATALOGUE) as file:
         likes = safe_open(file, "np").get_tensor("likes")
-    return TrainedItems(texts, facts_from_format_2(facts) if saved.manifest.format == 2 else facts, likes)
+    return TrainedItems(texts, current_facts(facts, saved.manifest.format), likes)
 
 
 def load_item_ids(saved: ModelFolder) -> pa.Array:

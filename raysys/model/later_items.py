@@ -1,7 +1,9 @@
-"""Items that a table adds to a model, or changes in it, for the length of one call."""
+"""Items and events that tables add to a model, or change in it, for the length of one call."""
 
+from collections.abc import Sequence
 from functools import partial
 
+from raysys.data.history import NOTHING, History
 from raysys.data.items import ItemTexts
 from raysys.data.tables import Source
 from raysys.items.updates import ItemUpdate, Placed
@@ -24,11 +26,14 @@ def updates_from(model: LoadedModel, items: Source | None) -> list[ItemUpdate]:
     return [ItemUpdate(item, placed.get(item.id)) for item in said]
 
 
-def recommender_after(model: LoadedModel, updates: list[ItemUpdate]) -> Recommender:
+def recommender_after(model: LoadedModel, updates: Sequence[ItemUpdate], events: History = NOTHING) -> Recommender:
+    """The model's own stays as it was trained."""
     recommender = model.new_recommender() if updates else model.recommender
     for update in updates:
         recommender.catalogue.update(update)
-    return recommender
+    if not len(events.user):
+        return recommender
+    return Recommender(recommender.learned._replace(catalogue=recommender.catalogue.after(events)), recommender.scorer)
 
 
 def _placed(model: LoadedModel, items: ItemTexts) -> dict[str, Placed]:

@@ -17,7 +17,7 @@ from raysys.items.updates import Placed
 from raysys.model import folder as files
 from raysys.model.folder import ModelFolder, read_manifest
 from raysys.model.items import load_item_ids, load_trained_items
-from raysys.model.stored import load_learned, load_scorers, load_statistics
+from raysys.model.stored import load_learned, load_scorer, load_statistics
 from raysys.model.tables import TableReader
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
@@ -78,12 +78,12 @@ class LoadedModel:
     @cached_property
     def recommender(self) -> Recommender:
         """Over the trained catalogue."""
-        return Recommender(self.learned, load_scorers(self._unchanged))
+        return Recommender(self.learned, load_scorer(self._unchanged))
 
     def new_recommender(self) -> Recommender:
         """With a catalogue of its own to update."""
         learned = load_learned(self._unchanged, self.trained_items, lambda: self.learned.profile_encoder.encoder)
-        return Recommender(learned, self.recommender.scorers)
+        return Recommender(learned, self.recommender.scorer)
 
     @cached_property
     def reranker(self) -> "Reranker | None":
@@ -103,6 +103,8 @@ class LoadedModel:
         """The catalogue's values for new items."""
         columns = self.placer.place(texts, features, vectors, audiences)
         columns["meaning"] = self.learned.profile_encoder.meaning_of(texts)
+        if sequence := self.learned.sequence:
+            columns["sequence"] = sequence.from_text(columns["features"])
         return [{name: column[row, ...].numpy() for name, column in columns.items()} for row in range(len(texts))]
 
     def map(self, prepare: Callable[["LoadedModel"], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:

@@ -1,31 +1,35 @@
 """Which file of a model folder holds what training learned, and under which names. Saving and loading, side by side."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
 
 from raysys.backbone.foldin import FoldIn, Ridge
 from raysys.encoders.features import Standardiser
 from raysys.items.catalogue import Catalogue
 from raysys.items.columns import ItemColumns
+from raysys.items.likes import NO_LIKES, Likes, Pace
 from raysys.items.placement import PlacementStatistics
 from raysys.items.trained import TrainedItems
+from raysys.items.trends import Trends
 from raysys.model import folder as files
-from raysys.model import upgrade
 from raysys.model.folder import ModelFolder
+from raysys.model.upgrade_scorers import scorer_from_format_4
 from raysys.platform.locations import Location, write_whole
 from raysys.platform.parquet import save_parquet
 from raysys.platform.rows import Tensors, load_tensors, prefixed, save_tensors, under
-from raysys.recommend.context import Cohort
 from raysys.recommend.learned import Learned
 from raysys.recommend.next_likes import NextLikes
 from raysys.recommend.profiles import ProfileEncoder, ProfileTerms
 from raysys.recommend.scorer import Scorer
+from raysys.recommend.sequence import SequenceModel
 
 if TYPE_CHECKING:
     from raysys.encoders.encoder import Encoder
 
-BACKBONE_ONLY = "embeddings"  # the one signal under ranking.blend=false
 MEANING = {"meaning": "text.meaning", "meaning_lengths": "text.lengths"}  # the columns that lie in NEXT_LIKES
 
 
@@ -34,6 +38,9 @@ def save_learned(learned: Learned, statistics: PlacementStatistics, folder: Loca
     meaning = {key: columns.pop(name) for name, key in MEANING.items()}
     save_tensors(columns, folder / files.CATALOGUE)
     save_parquet(learned.catalogue.trained.texts, folder / files.ITEMS)
+    _save_trends(learned.catalogue.trends, folder)
+    if learned.sequence:
+        save_tensors(learned.sequence.state_dict(), folder / files.SEQUENCE)
 
     standardiser = prefixed("text.", learned.profile_encoder.standardiser._asdict())
     network = prefixed("next_likes.", learned.next_likes.state_dict())
@@ -56,14 +63,32 @@ def load_learned(saved: ModelFolder, trained: TrainedItems, profile_encoder: Cal
     """Each call maps the files anew, so its catalogue can change without changing another's."""
     next_likes, placement = (load_tensors(saved.files / name) for name in (files.NEXT_LIKES, files.PLACEMENT))
     meaning = {name: next_likes[key] for name, key in MEANING.items()}
+    columns, has_sequence = load_tensors(saved.files / files.CATALOGUE), files.SEQUENCE in saved.manifest.files
+    if saved.manifest.format <= 4:  # these knew nothing of time
+        columns |= {"first_liked": torch.zeros(len(trained)).double(), "sequence": torch.zeros(len(trained), 0)}
     return Learned(
         saved.manifest.settings,
-        Catalogue(trained, ItemColumns(**load_tensors(saved.files / files.CATALOGUE), **meaning)),
+        Catalogue(trained, ItemColumns(**columns, **meaning), _load_trends(saved)),
         FoldIn(placement["whiten_items"], Ridge(placement["from_items"])),
         NextLikes.restored(under("next_likes.", next_likes)),
         ProfileTerms(json.loads((saved.files / files.PROFILE_TERMS).read_bytes())),
         ProfileEncoder(profile_encoder, _standardiser(under("text.", next_likes))),
+        SequenceModel.restored(load_tensors(saved.files / files.SEQUENCE)) if has_sequence else None,
     )
+
+
+def _save_trends(trends: Trends, folder: Location) -> None:
+    user, item, time, _ = trends.all_likes()
+    columns = {"user": user.view(np.int64), "item": item, "time": time, "pace": np.array(trends.pace)}
+    save_tensors({name: torch.from_numpy(column) for name, column in columns.items()}, folder / files.TRENDS)
+
+
+def _load_trends(saved: ModelFolder) -> Trends:
+    if saved.manifest.format <= 4:
+        return Trends.of(NO_LIKES, Pace())
+    stored = {name: tensor.numpy() for name, tensor in load_tensors(saved.files / files.TRENDS).items()}
+    likes = Likes(stored["user"].view(np.uint64), stored["item"], stored["time"], np.zeros(len(stored["time"]), bool))
+    return Trends.of(likes, Pace(*stored["pace"].tolist()))
 
 
 def load_statistics(saved: ModelFolder) -> PlacementStatistics:
@@ -76,24 +101,10 @@ def _standardiser(stored: Tensors) -> Standardiser:
     return Standardiser(stored["centre"], stored["spread"])
 
 
-def save_scorers(scorers: Mapping[Cohort, Scorer], folder: Location) -> None:
-    stored: Tensors = {}
-    for cohort, scorer in scorers.items():
-        stored |= prefixed(f"{cohort}.", scorer.state())
-    save_tensors(stored, folder / files.SCORERS)
+def save_scorer(scorer: Scorer, folder: Location) -> None:
+    save_tensors(scorer.state(), folder / files.SCORER)
 
 
-def load_scorers(saved: ModelFolder) -> dict[Cohort, Scorer]:
-    if saved.manifest.format <= 3:
-        return _scorers_from_format_3(saved.files)
-    stored = load_tensors(saved.files / files.SCORERS)
-    return {cohort: Scorer.from_state(under(f"{cohort}.", stored)) for cohort in Cohort}
-
-
-def _scorers_from_format_3(folder: Location) -> dict[Cohort, Scorer]:
-    known = upgrade.scorer_weights_from_format_3(load_tensors(folder / upgrade.BLEND))
-    new = upgrade.scorer_weights_from_format_3(under("blend.", load_tensors(folder / files.NEXT_LIKES)))
-    return {
-        Cohort.KNOWN: Scorer.restored(upgrade.KNOWN_SIGNALS, known) if known else Scorer.of_one(BACKBONE_ONLY),
-        Cohort.NEW: Scorer.restored(upgrade.NEW_SIGNALS, new),
-    }
+def load_scorer(saved: ModelFolder) -> Scorer:
+    is_earlier = saved.manifest.format <= 4
+    return Scorer.from_state(scorer_from_format_4(saved) if is_earlier else load_tensors(saved.files / files.SCORER))

@@ -1,5 +1,6 @@
 """The tables that a model's verbs read, and the ranked ones that they give."""
 
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from raysys.config import ReadSettings, Settings, TableName
 from raysys.config.verbs import Filters, Listed
 from raysys.data.columns import ITEM, RANK, SCORE, TEXT, USER
-from raysys.data.history import NOTHING, UsersEvents
+from raysys.data.history import NOTHING, History
 from raysys.data.interactions import read_history
 from raysys.data.items import ItemTexts, is_export, items_table, patches_of, require_text_columns, stream_texts
 from raysys.data.patch import ItemPatch
@@ -43,8 +44,8 @@ class TableReader:
             users = pd.DataFrame({USER: ids}, dtype=object)
         return distinct_profiles(users_table(users, self.read), self.settings.data.profile_columns or [], size)
 
-    def events(self, history: Source | None) -> UsersEvents:
-        return UsersEvents(NOTHING if history is None else read_history(history, self.settings))
+    def events(self, history: Source | None) -> History:
+        return NOTHING if history is None else read_history(history, self.settings)
 
     def excluded_users(self, users: Listed) -> list[str]:
         return self._ids(users, "exclude", USER)
@@ -55,8 +56,11 @@ class TableReader:
         return ItemFilter(among, self._ids(filters.exclude, "exclude", ITEM), where)
 
     def patches(self, items: Source, trained: TrainedItems) -> list[ItemPatch]:
-        """What the table says of each item. One that the model lacks needs text, unless it is removed or exported."""
-        table, said = items_table(items, self.read), dict[str, ItemPatch]()
+        """What the table says of each item. One that the model lacks needs text, unless it is removed or exported.
+
+        As if it were posted, such an item is published now unless the table says when.
+        """
+        table, said, now = items_table(items, self.read), dict[str, ItemPatch](), time.time()
         for batch in table.batches(may_be_empty=True):
             for row, patch in zip(batch.frame.index, patches_of(batch, self.text_columns, self.read), strict=True):
                 earlier = said.get(patch.id, ItemPatch(patch.id))
@@ -64,6 +68,8 @@ class TableReader:
                 if not (item.text or item.removed or item.id in trained or is_export(batch)):
                     require_text_columns(batch, self.text_columns)
                     raise InputError(f"{batch.origin}, row {row}: item {item.id!r} has no text")
+                if item.published is None and item.id not in trained and not is_export(batch):
+                    said[patch.id] = item._replace(published=now)
         return list(said.values())
 
     def _ids(self, listed: Listed, name: TableName, column: Any) -> list[str]:

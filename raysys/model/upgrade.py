@@ -1,24 +1,13 @@
 """Reading what earlier model formats stored differently."""
 
 import json
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from raysys.data.columns import ATTRIBUTES, EXPIRES, REMOVED
+from raysys.data.columns import ATTRIBUTES, EXPIRES, PUBLISHED, REMOVED
 from raysys.items.trained import FIELDS
-
-T = TypeVar("T")
-
-# Formats 2 and 3 kept the known users' scorer in a file of its own, and the new users' with their network.
-# They did not name their signals, which were always these.
-BLEND = "blend.safetensors"
-KNOWN_SIGNALS = (
-    *("audience", "embeddings", "regressed", "borrowed"),
-    *("collaborative", "semantic", "lexical", "popularity", "activity"),
-)
-NEW_SIGNALS = (*KNOWN_SIGNALS, "next_likes", "history_similarity", "profile_similarity", "bm25", "novelty")
 
 
 def manifest_from_format_2(content: dict[str, Any]) -> dict[str, Any]:
@@ -36,13 +25,9 @@ def _section(content: dict[str, Any], name: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
-def facts_from_format_2(facts: pa.Table) -> pa.Table:
-    """It kept each attribute as a list of values."""
-    stored = [json.loads(cell) for cell in facts[ATTRIBUTES].to_pylist()]
-    fields = [json.dumps({name: "|".join(values) for name, values in item.items()}) for item in stored]
-    return pa.table({FIELDS: fields, EXPIRES: facts[EXPIRES], REMOVED: [False] * len(stored)})
-
-
-def scorer_weights_from_format_3(weights: Mapping[str, T]) -> dict[str, T]:
-    """It numbered the networks for warm and for cold items."""
-    return {{"0": "warm", "1": "cold"}[name[0]] + name[1:]: weight for name, weight in weights.items()}
+def current_facts(facts: pa.Table, stored_format: int) -> pa.Table:
+    if stored_format == 2:  # it kept each attribute as a list of values
+        stored = [json.loads(cell) for cell in facts[ATTRIBUTES].to_pylist()]
+        fields = [json.dumps({name: "|".join(values) for name, values in item.items()}) for item in stored]
+        facts = pa.table({FIELDS: fields, EXPIRES: facts[EXPIRES], REMOVED: [False] * len(stored)})
+    return facts.append_column(PUBLISHED, pa.array(np.full(len(facts), np.nan))) if stored_format <= 4 else facts

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
@@ -13,23 +12,17 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from raysys.backbone.foldin import liked_embeddings
-from raysys.data.history import NO_OPINIONS, Opinions
-from raysys.items.catalogue import Catalogue
+from raysys.data.history import NOTHING, History
+from raysys.items.moment import Moment
 from raysys.recommend.learned import Learned
+from raysys.recommend.visits import LastLikes, Visits
 from raysys.users.fitted import FittedUsers, likes_of
 
 T = TypeVar("T")
 
-NEW_UP_TO = 10  # likes; a user with more is folded in, and ranked as a known one
+NEW_UP_TO = 10  # likes
 PROFILE_CHARACTERS = 2000
 QUERY_LIKES, QUERY_CHARACTERS = 3, 200
-
-
-class Cohort(StrEnum):
-    """Each has its own choice of retrievers and signals, and its own fitted weights."""
-
-    KNOWN = "known"
-    NEW = "new"
 
 
 @dataclass(frozen=True)
@@ -39,9 +32,11 @@ class UserContext:
     history: sparse.csr_array  # [users, items]: fitted and later weights, negative for a dislike
     vectors: Tensor  # [users, width] in the vocabulary's space
     embeddings: Tensor  # [users, width] in the backbone's
-    recent: list[list[int]]  # the rows of the items liked since training, newest first
+    visits: Visits
     profiles: list[str]
     is_fitted: np.ndarray  # whether training had a like of theirs
+    later_likes: np.ndarray  # how many of their likes have an event since training
+    moment: Moment
     computed: dict[object, Any] = field(default_factory=dict)  # by `once_per_batch`
 
     @classmethod
@@ -50,27 +45,30 @@ class UserContext:
         learned: Learned,
         fitted: FittedUsers,
         profiles: Sequence[str] | None = None,
-        later: Opinions = NO_OPINIONS,
+        news: History = NOTHING,
+        at: float | None = None,
     ) -> "UserContext":
-        """`later` are opinions that the model was not fitted on, oldest first, by position in `fitted` and item id."""
-        catalogue, count = learned.catalogue, len(fitted.vectors)
-        trained = fitted.history.copy()
-        trained.resize(count, len(catalogue))
-        history, recent = with_later(catalogue, trained, later)
-        vectors, embeddings = torch.tensor(fitted.vectors), torch.tensor(fitted.embeddings)
-        if len(later.user):
-            _fold_in(learned, trained, history, vectors, embeddings)
-        is_fitted = likes_of(trained).sum(1) > 0
-        profiles = [""] * count if profiles is None else [profile[:PROFILE_CHARACTERS] for profile in profiles]
-        return cls(history, vectors, embeddings, recent, profiles, is_fitted)
+        """`news` are events since training, by position in `fitted` and item id. Those after `at` have not happened."""
+        if at is not None:
+            end = np.nextafter(at, np.inf)
+            fitted, news = fitted._replace(events=fitted.events.before(end)), news.before(end)
+        catalogue = learned.catalogue
+        return cls.at_moment(learned, fitted, profiles, catalogue.by_row(news), Moment.of(catalogue, at))
 
     @classmethod
-    def of_strangers(cls, learned: Learned, profiles: Sequence[str], later: Opinions = NO_OPINIONS) -> "UserContext":
-        """Of users of whom nothing was fitted."""
-        columns, count = learned.catalogue.columns, len(profiles)
-        history = sparse.csr_array((count, len(learned.catalogue)), dtype=np.float32)
-        blank = (np.zeros((count, column.width), np.float32) for column in (columns.vectors, columns.embeddings))
-        return cls.of(learned, FittedUsers(history, *blank), profiles, later)
+    def at_moment(
+        cls, learned: Learned, fitted: FittedUsers, profiles: Sequence[str] | None, news: History, moment: Moment
+    ) -> "UserContext":
+        """Here the items of `news` are catalogue rows."""
+        count, trained = len(fitted.vectors), fitted.history.copy()
+        trained.resize(count, len(learned.catalogue))
+        history, later_likes, unseen = with_news(trained, fitted.events, news)
+        vectors, embeddings = torch.tensor(fitted.vectors), torch.tensor(fitted.embeddings)
+        if len(news.user):
+            _fold_in(learned, trained, history, vectors, embeddings)
+        visits = Visits.of(fitted.events, unseen, likes_of(history))
+        profiles = [""] * count if profiles is None else [profile[:PROFILE_CHARACTERS] for profile in profiles]
+        return cls(history, vectors, embeddings, visits, profiles, likes_of(trained).sum(1) > 0, later_likes, moment)
 
     def __len__(self) -> int:
         return len(self.profiles)
@@ -79,9 +77,16 @@ class UserContext:
         everyone = np.arange(len(self))
         if np.array_equal(users := everyone[chosen], everyone):
             return self
-        recent, profiles = ([column[user] for user in users] for column in (self.recent, self.profiles))
-        vectors, embeddings = self.vectors[users], self.embeddings[users]
-        return UserContext(self.history[users], vectors, embeddings, recent, profiles, self.is_fitted[users])  # type: ignore[arg-type]
+        return UserContext(
+            self.history[users],
+            self.vectors[users],
+            self.embeddings[users],
+            self.visits.take(users),
+            [self.profiles[user] for user in users],
+            self.is_fitted[users],
+            self.later_likes[users],
+            self.moment,
+        )
 
     @cached_property
     def likes(self) -> sparse.csr_array:
@@ -94,28 +99,40 @@ class UserContext:
         return self.likes.sum(1)
 
     @cached_property
-    def cohorts(self) -> np.ndarray:
-        has_few_likes = np.array([len(recent) <= NEW_UP_TO for recent in self.recent], bool)
-        return np.where(~self.is_fitted & has_few_likes, Cohort.NEW, Cohort.KNOWN)
+    def last(self) -> LastLikes:
+        return self.visits.last()
+
+    @cached_property
+    def is_new(self) -> np.ndarray:
+        """Those whose lists a reranker reads."""
+        return ~self.is_fitted & (self.later_likes <= NEW_UP_TO)
+
+    def query(self, user: int, texts: list[str]) -> str:
+        """What is known of the user, as text. `texts` are the catalogue's."""
+        return as_query(self.profiles[user], [row for row in self.last.rows[user].tolist() if row >= 0], texts)
 
     def queries(self, texts: list[str]) -> list[str]:
-        """What is known of each user, as text. `texts` are the catalogue's."""
-        return [as_query(profile, recent, texts) for profile, recent in zip(self.profiles, self.recent, strict=True)]
+        return [self.query(user, texts) for user in range(len(self))]
 
 
-def with_later(
-    catalogue: Catalogue, trained: sparse.csr_array, later: Opinions
-) -> tuple[sparse.csr_array, list[list[int]]]:
-    """The `history` and the `recent` likes of a context, from the `trained` weights [users, items]."""
-    recent: list[list[int]] = [[] for _ in range(trained.shape[0])]
-    if not len(later.user):
-        return trained, recent
-    rows = catalogue.rows(later.item)
-    is_like = (rows >= 0) & (later.weight > 0)
-    for user, row in zip(later.user[is_like][::-1].tolist(), rows[is_like][::-1].tolist(), strict=True):
-        recent[user].append(row)
-    news = catalogue.matrix(later.user, later.item, later.weight, trained.shape[0])
-    return trained - trained * (news != 0) + news, recent
+def strangers(learned: Learned, count: int) -> FittedUsers:
+    """Users of whom nothing was fitted."""
+    columns, history = learned.catalogue.columns, sparse.csr_array((count, len(learned.catalogue)), dtype=np.float32)
+    vectors, embeddings = (np.zeros((count, it.width), np.float32) for it in (columns.vectors, columns.embeddings))
+    return FittedUsers(history, vectors, embeddings)
+
+
+def with_news(
+    trained: sparse.csr_array, events: History, news: History
+) -> tuple[sparse.csr_array, np.ndarray, History]:
+    """A context's `history` and `later_likes`, and those of the `news` that are not among the trained `events`."""
+    if not len(news.user):
+        return trained, np.zeros(trained.shape[0], int), news
+    merged = events.merge(news)
+    user, item, weight, _ = merged.opinions()
+    later = sparse.csr_array((weight, (user, item)), trained.shape, np.float32)
+    unseen = news.where(merged.amount[-len(news.user) :] > 0)
+    return trained - trained * (later != 0) + later, np.bincount(user[weight > 0], minlength=trained.shape[0]), unseen
 
 
 def as_query(profile: str, recent: list[int], texts: list[str]) -> str:

@@ -7,6 +7,7 @@ from raysys.config import Settings
 from raysys.items.catalogue import Catalogue
 from raysys.recommend.next_likes import NextLikes
 from raysys.recommend.profiles import ProfileEncoder, ProfileTerms
+from raysys.recommend.sequence import SequenceModel
 
 
 class Learned(NamedTuple):
@@ -16,3 +17,4 @@ class Learned(NamedTuple):
     next_likes: NextLikes
     profile_terms: ProfileTerms
     profile_encoder: ProfileEncoder
+    sequence: SequenceModel | None  # a log without an order gives none

@@ -1,5 +1,6 @@
 """A small network from the terms of a user's profile and their last few likes to what they like next."""
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
@@ -8,10 +9,16 @@ from torch.nn.functional import dropout, embedding, embedding_bag
 from raysys.platform.rows import Tensors
 
 SHOWN = 8  # the most likes that it reads
+EARLY = 12  # a user is new for about this many likes
 WIDTH = 128
 DROPOUT = 0.5
 BY_ITEM = ("liked", "wanted", "bias")  # the weights with a row for each item
 SOFTMAX_ITEMS = 4096  # beyond, the normaliser is sampled
+
+
+def lateness_after(likes: np.ndarray) -> Tensor:
+    """[users, 1]. It tells a seasoned user's moment from a new user's, for which it is 0."""
+    return torch.from_numpy(likes / EARLY).float().clamp(min=1).log()[:, None]
 
 
 class NextLikes(nn.Module):
@@ -35,11 +42,10 @@ class NextLikes(nn.Module):
         return network.eval().requires_grad_(False)
 
     def state(
-        self, shown: Tensor, attributes: sparse.csr_array, lateness: Tensor | float = 0.0, weights: Tensor | None = None
+        self, shown: Tensor, attributes: sparse.csr_array, lateness: Tensor, weights: Tensor | None = None
     ) -> Tensor:
         """[users, WIDTH] from item rows [users, SHOWN], newest first and padded with -1.
 
-        `lateness` [users, 1] tells a seasoned user's moment from a new user's, for which it is 0.
         `weights` [users, SHOWN] make some likes count for more than others.
         """
         known = shown >= 0
@@ -52,9 +58,9 @@ class NextLikes(nn.Module):
         person = person + lateness * self.lateness
         return dropout(history + person + self.mix(torch.cat([history, person], 1)), DROPOUT, self.training)
 
-    def forward(self, shown: Tensor, attributes: sparse.csr_array, weights: Tensor | None = None) -> Tensor:
+    def forward(self, shown: Tensor, attributes: sparse.csr_array, lateness: Tensor, weights: Tensor) -> Tensor:
         """Log-probabilities [users, items]."""
-        return torch.addmm(self.bias, self.state(shown, attributes, 0.0, weights), self.wanted.T).log_softmax(1)
+        return torch.addmm(self.bias, self.state(shown, attributes, lateness, weights), self.wanted.T).log_softmax(1)
 
     def log_probabilities(self, state: Tensor, items: Tensor, proposal: Tensor) -> Tensor:
         """Of `items` [users, n]. In a large catalogue the normaliser is estimated from draws from `proposal`."""

@@ -1,6 +1,6 @@
 """Lists for anyone: retrievers propose, signals describe, a scorer ranks, and the list's rules have the last word."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +10,12 @@ from torch import Tensor
 from raysys.config.verbs import ListOptions
 from raysys.index.ranked import Ranked
 from raysys.platform.ranges import slices
-from raysys.recommend import signals
-from raysys.recommend.candidates import not_met
-from raysys.recommend.context import Cohort, UserContext, as_query
+from raysys.recommend import repeats, signals
+from raysys.recommend.candidates import Candidates, not_met
+from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.listing import Listing
-from raysys.recommend.retrievers import retrieve
+from raysys.recommend.retrievers import DEPTH, retrieve
 from raysys.recommend.rules import RULES, Scored
 from raysys.recommend.scorer import Scorer
 
@@ -23,8 +23,8 @@ BATCH_PAIRS = 1 << 20  # users times items
 
 
 class Recommender:
-    def __init__(self, learned: Learned, scorers: Mapping[Cohort, Scorer]) -> None:
-        self.learned, self.catalogue, self.scorers = learned, learned.catalogue, scorers
+    def __init__(self, learned: Learned, scorer: Scorer) -> None:
+        self.learned, self.catalogue, self.scorer = learned, learned.catalogue, scorer
 
     def recommend(self, users: UserContext, options: ListOptions, admitted: Tensor) -> list[Listing]:
         """Lists of k among the `admitted` [items], or with a reranker the longer ones that it cuts to k."""
@@ -38,52 +38,72 @@ class Recommender:
         ]
 
     def rank(self, users: UserContext, options: ListOptions, admitted: Tensor) -> Ranked:
-        """Each user's k best rows among the `admitted` [items] that they have not met."""
+        """Each user's k best rows among the `admitted` [items]."""
         return self.rank_each(users, options, [admitted])[0]
 
     def rank_each(self, users: UserContext, options: ListOptions, choices: Sequence[Tensor]) -> list[Ranked]:
         """`rank` for each of several choices of admitted items. The whole catalogue is scored once at most."""
-        shape = len(users), min(options.k, len(self.catalogue))
+        options = replace(options, k=min(options.k, len(self.catalogue)))
+        shape = len(users), options.k
         results = [Ranked(torch.empty(shape, dtype=torch.long), torch.empty(shape)) for _ in choices]
-        for cohort, places in self._batches(users):
+        for places in slices(len(users), users_a_batch(len(self.catalogue))):
             batch, scored = users.take(places), None
             for admitted, result in zip(choices, results, strict=True):
                 allowed = not_met(batch, admitted)
                 if scored and scored.candidates.rows is None:
                     scored = scored._replace(candidates=scored.candidates._replace(allowed=allowed))
                 else:
-                    scored = self.score(batch, cohort, allowed, options.k)
-                result.rows[places], result.scores[places] = self.best(scored, options)
+                    scored = self.score(batch, allowed, options.k)
+                listed = scored if options.repeats == "never" else self._with_repeats(scored, admitted, options)
+                result.rows[places], result.scores[places] = self.best(listed, options)
         return results
 
-    @torch.no_grad()
-    def score(self, users: UserContext, cohort: Cohort, allowed: Tensor, k: int) -> Scored:
+    def score(self, users: UserContext, allowed: Tensor, k: int) -> Scored:
         """Enough of the `allowed` [users, items] for lists of k."""
-        scorer = self.scorers[cohort]
-        candidates = retrieve(self.learned, users, cohort, allowed, k)
-        values = signals.compute(scorer.signals, self.learned, users, candidates)
-        return Scored(users, candidates, scorer(values, candidates, self.catalogue.cold))
+        return self.score_these(users, retrieve(self.learned, users, self.scorer.signals, allowed, k))
+
+    @torch.no_grad()
+    def score_these(self, users: UserContext, candidates: Candidates) -> Scored:
+        values = signals.compute(self.scorer.signals, self.learned, users, candidates)
+        return Scored(users, candidates, self.scorer(values, candidates, self.catalogue.cold))
 
     def best(self, scored: Scored, options: ListOptions) -> Ranked:
         for rule in RULES:
             scored = scored._replace(scores=rule(self.learned, scored, options))
         return scored.candidates.best(scored.scores, options.k)
 
-    def _batches(self, users: UserContext) -> Iterator[tuple[Cohort, np.ndarray]]:
-        for cohort in Cohort:
-            members = np.flatnonzero(users.cohorts == cohort)
-            for batch in slices(len(members), users_a_batch(len(self.catalogue))):
-                yield cohort, members[batch]
+    def describe_repeats(
+        self, users: UserContext, admitted: Tensor, new: Tensor, scored: Scored | None = None
+    ) -> tuple[Candidates, Tensor, Tensor]:
+        """The `admitted` [items] that the users have had, their `repeats.describe`, and the level of the odds.
+
+        That is the score of all the `new` [users, items] together. `scored` may already hold the whole catalogue's.
+        """
+        had = repeats.had_before(users, admitted)
+        if scored is None or scored.candidates.rows is not None:
+            scored = self.score(users, new, DEPTH)
+        as_new = had.pick(scored.scores) if scored.candidates.rows is None else self.score_these(users, had).scores
+        of_new = scored.scores.masked_fill(~scored.candidates.pick(new), -torch.inf)
+        level = of_new.logsumexp(1, keepdim=True).nan_to_num(neginf=0)
+        return had, repeats.describe(users, had, as_new - level), level
+
+    def _with_repeats(self, scored: Scored, admitted: Tensor, options: ListOptions) -> Scored:
+        users, candidates = scored.users, scored.candidates
+        had, values, level = self.describe_repeats(users, admitted, not_met(users, self.catalogue.available), scored)
+        assert had.rows is not None
+        rows = torch.cat([candidates.pick(torch.arange(len(self.catalogue))), had.rows], 1)
+        allowed = torch.cat([candidates.allowed & (options.repeats == "allow"), had.allowed], 1)
+        scores = torch.cat([scored.scores, level + self.scorer.again(values)], 1)
+        return Scored(users, Candidates(allowed, rows), scores)
 
     def _listing(
         self, users: UserContext, user: int, rows: list[int], scores: list[float], cold: np.ndarray, reranked: int
     ) -> Listing:
         """The first `reranked` items of a new user come with what the reranker reads."""
-        texts, is_new = self.catalogue.texts, users.cohorts[user] == Cohort.NEW
-        profile, recent = users.profiles[user], users.recent[user]
-        used = {"fitted": users.is_fitted[user], "history": recent, "profile": is_new and profile}
+        texts = self.catalogue.texts
+        used = {"fitted": users.is_fitted[user], "history": users.later_likes[user], "profile": users.profiles[user]}
         evidence = [name for name, present in used.items() if present] or ["popularity"]
-        query = as_query(profile, recent, texts) if is_new and reranked else ""
+        query = users.query(user, texts) if reranked and users.is_new[user] else ""
         ids = [self.catalogue.ids[row] for row in rows]
         cold_ids = frozenset(item for item, row in zip(ids, rows, strict=True) if cold[row])
         return Listing(ids, scores, evidence, query, [texts[row] for row in rows[:reranked] if query], cold_ids)

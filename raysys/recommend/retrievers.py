@@ -1,22 +1,26 @@
 """Proposing candidates. A retriever gives each user its `depth` best of the items that are `allowed` [users, items]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from raysys.index.ranked import Ranked, top_k
+from raysys.items.tally import HALF_LIVES
 from raysys.recommend.candidates import Candidates
-from raysys.recommend.context import Cohort, UserContext
+from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
+from raysys.recommend.signals.counts import log_likes
 from raysys.recommend.signals.neighbours import collaborative_scores
-from raysys.recommend.signals.products import backbone_scores
-from raysys.recommend.signals.sequence import next_like_scores
+from raysys.recommend.signals.peers import peer_scores
+from raysys.recommend.signals.products import audience, backbone_scores
+from raysys.recommend.signals.sequence import next_like_scores, sequence_scores
 from raysys.recommend.signals.text import history_meaning, profile_meaning, word_scores
 
 Retriever = Callable[[Learned, UserContext, Tensor, int], Ranked]
 
+SCORED_WHOLE = 1 << 15  # items; a catalogue of no more needs no retrievers
 DEPTH = 200  # candidates from each retriever, unless a list is longer
 BACKBONE_WEIGHT = 4.0  # beside the collaborative neighbours
 
@@ -27,12 +31,12 @@ def by_meaning(learned: Learned, users: UserContext, allowed: Tensor, depth: int
 
 
 def by_words(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    scores = word_scores(learned, users).of_query
+    scores = word_scores(learned, users.queries(learned.catalogue.texts))
     return top_k(scores, allowed & (scores > 0), depth)
 
 
 def by_popularity(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    return top_k(learned.catalogue.columns.popularity.whole(), allowed, depth)
+    return top_k(log_likes(learned, users), allowed, depth)
 
 
 def by_next_likes(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
@@ -44,22 +48,52 @@ def by_likes(learned: Learned, users: UserContext, allowed: Tensor, depth: int) 
     return top_k(scores, allowed & torch.from_numpy(users.activity > 0)[:, None], depth)
 
 
-# Under the names that the report shows. A cohort without retrievers has the whole catalogue as its candidates.
-RETRIEVERS: dict[Cohort, dict[str, Retriever]] = {
-    Cohort.KNOWN: {},
-    Cohort.NEW: {
-        "embedding": by_meaning,
-        "bm25": by_words,
-        "popularity": by_popularity,
-        "next likes": by_next_likes,
-        "collaborative": by_likes,
-    },
+def by_audience(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
+    """Of the cold items, which the collaborative retrievers know least of."""
+    scores = audience(learned, users, Candidates(allowed))
+    return top_k(scores, allowed & learned.catalogue.cold & users.vectors.any(1, keepdim=True), depth)
+
+
+def by_peers(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
+    scores = peer_scores(learned, users)
+    return top_k(scores, allowed & (scores > 0), depth)
+
+
+def by_sequence(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
+    return top_k(sequence_scores(learned, users), allowed, depth)
+
+
+def by_trend(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
+    return top_k(users.moment.momentum[HALF_LIVES.index(4)], allowed, depth)
+
+
+def by_age(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
+    return top_k(-users.moment.ages, allowed, depth)
+
+
+# Under the names that the report shows, each with the signal that a model must have for it to run.
+RETRIEVERS: dict[str, tuple[Retriever, str]] = {
+    "embedding": (by_meaning, "history_similarity"),
+    "bm25": (by_words, "bm25"),
+    "popularity": (by_popularity, "popularity"),
+    "next likes": (by_next_likes, "next_likes"),
+    "collaborative": (by_likes, "collaborative"),
+    "audience": (by_audience, "audience"),
+    "peers": (by_peers, "peers"),
+    "sequence": (by_sequence, "sequence"),
+    "trending": (by_trend, "rise"),
+    "fresh": (by_age, "exposure"),
 }
 
 
-def retrieve(learned: Learned, users: UserContext, cohort: Cohort, allowed: Tensor, k: int = DEPTH) -> Candidates:
-    """Enough for lists of k."""
-    if not RETRIEVERS[cohort]:
+def retrieve(learned: Learned, users: UserContext, signals: Collection[str], allowed: Tensor, k: int) -> Candidates:
+    """Enough for lists of k, for a scorer with these `signals`."""
+    if len(learned.catalogue) <= SCORED_WHOLE:
         return Candidates(allowed)
-    proposed = {name: propose(learned, users, allowed, max(k, DEPTH)) for name, propose in RETRIEVERS[cohort].items()}
+    return propose(learned, users, signals, allowed, k)
+
+
+def propose(learned: Learned, users: UserContext, signals: Collection[str], allowed: Tensor, k: int) -> Candidates:
+    usable = {name: retriever for name, (retriever, signal) in RETRIEVERS.items() if signal in signals}
+    proposed = {name: retriever(learned, users, allowed, max(k, DEPTH)) for name, retriever in usable.items()}
     return Candidates.union(proposed, len(learned.catalogue))

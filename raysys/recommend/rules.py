@@ -1,5 +1,6 @@
 """What changes a list after scoring, as the request's options ask. The rules apply in the order listed."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from raysys.config.verbs import ListOptions
 from raysys.recommend.candidates import Candidates
-from raysys.recommend.context import Cohort, UserContext
+from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.signals.counts import popularity
+from raysys.recommend.signals.products import embeddings
 
 
 class Scored(NamedTuple):
@@ -22,12 +24,29 @@ class Scored(NamedTuple):
 Rule = Callable[[Learned, Scored, ListOptions], Tensor]  # gives the new scores
 
 
+def backbone_alone(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
+    """FilterLLM's own ranking, for all but new users."""
+    if learned.settings.ranking.blend:
+        return scored.scores
+    is_new = torch.from_numpy(scored.users.is_new)[:, None]
+    return torch.where(is_new, scored.scores, embeddings(learned, scored.users, scored.candidates))
+
+
 def popularity_without_likes(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
-    """For a known user who has taken back every like. Their scorer has never met such a user."""
-    has_none = torch.from_numpy((scored.users.cohorts == Cohort.KNOWN) & (scored.users.activity == 0))
+    """For a fitted user who has taken back every like. The scorer has never met such a user."""
+    has_none = torch.from_numpy(scored.users.is_fitted & (scored.users.activity == 0))
     if not has_none.any():
         return scored.scores
     return torch.where(has_none[:, None], popularity(learned, scored.users, scored.candidates), scored.scores)
+
+
+def share_out_novelty(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
+    """A bulk of new items gets the attention of as many as the log ever had at once, and not every place."""
+    is_fresh = scored.users.moment.is_fresh
+    crowding = int((is_fresh & learned.catalogue.available).sum()) / scored.users.moment.pace.arrivals
+    if crowding <= 1:
+        return scored.scores
+    return scored.scores.sub(scored.candidates.pick(is_fresh).float(), alpha=math.log(crowding))
 
 
 def spread_exposure(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
@@ -37,4 +56,4 @@ def spread_exposure(learned: Learned, scored: Scored, options: ListOptions) -> T
     return scored.scores.sub(popularity(learned, scored.users, scored.candidates), alpha=spread)
 
 
-RULES: tuple[Rule, ...] = (popularity_without_likes, spread_exposure)
+RULES: tuple[Rule, ...] = (backbone_alone, popularity_without_likes, share_out_novelty, spread_exposure)

@@ -1,16 +1,17 @@
 """One score from all the signals, on one scale for warm and cold items."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from raysys.platform.rows import Tensors, prefixed, under
+from raysys.recommend import repeats
 from raysys.recommend.candidates import Candidates
 
-HIDDEN = 16
-CHUNK = 1 << 15  # pairs whose hidden layer fits in the cache
+HIDDEN = 48
+CHUNK = 1 << 13  # pairs whose hidden layer fits in the cache
 
 
 class ScoringNetwork(nn.Module):
@@ -19,15 +20,23 @@ class ScoringNetwork(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, signals: int) -> None:
+    def __init__(self, priors: Sequence[float], hidden: int = HIDDEN, level: float = 0.0) -> None:
+        """It starts as the linear term alone, with the `priors` for weights."""
         super().__init__()
+        signals, random = len(priors), torch.Generator().manual_seed(0)
         self.register_buffer("centre", torch.zeros(signals))
         self.register_buffer("spread", torch.ones(signals))
-        self.linear = nn.Parameter(torch.zeros(signals))
-        self.level = nn.Parameter(torch.zeros(()))
-        self.inner = nn.Parameter(torch.randn(HIDDEN, signals) / signals**0.5 / 2)
-        self.shift = nn.Parameter(torch.randn(HIDDEN) / 2)
-        self.outer = nn.Parameter(torch.zeros(HIDDEN))
+        self.linear = nn.Parameter(torch.tensor(priors))
+        self.level = nn.Parameter(torch.tensor(level))
+        self.inner = nn.Parameter(torch.randn(hidden, signals, generator=random) / signals**0.5 / 2)
+        self.shift = nn.Parameter(torch.randn(hidden, generator=random) / 2)
+        self.outer = nn.Parameter(torch.zeros(hidden))
+
+    @classmethod
+    def restored(cls, weights: Tensors) -> "ScoringNetwork":
+        network = cls(weights["linear"].tolist(), len(weights["outer"]))
+        network.load_state_dict(weights)
+        return network.requires_grad_(False)
 
     def forward(self, signals: Tensor) -> Tensor:
         """[signals, ...] to [...]. Standardising is folded into the weights, which spares a pass over the signals.
@@ -64,22 +73,17 @@ def warm_and_cold(signals: Sequence[Tensor], candidates: Candidates, cold: Tenso
 
 
 class Scorer(nn.Module):
-    """A network for warm items and one for cold. One softmax over both trains them, which puts them on one scale."""
+    """A network for warm items and one for cold. One softmax over both trains them, which puts them on one scale.
 
-    def __init__(self, signals: Sequence[str]) -> None:
+    A third, `again`, corrects that score for the items that a user has had before.
+    """
+
+    def __init__(self, priors: Mapping[str, float]) -> None:
         super().__init__()
-        self.signals = list(signals)
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            self.warm, self.cold = ScoringNetwork(len(signals)), ScoringNetwork(len(signals))
-
-    @classmethod
-    def of_one(cls, signal: str) -> "Scorer":
-        """Its score is that signal."""
-        scorer = cls([signal]).requires_grad_(False)
-        for network in scorer.networks:
-            network.linear.fill_(1)
-        return scorer
+        self.signals = list(priors)
+        self.warm, self.cold = ScoringNetwork(list(priors.values())), ScoringNetwork(list(priors.values()))
+        self.again = ScoringNetwork(list(repeats.PRIORS.values()), level=repeats.LEVEL)
+        self.requires_grad_(False)
 
     @property
     def networks(self) -> tuple[ScoringNetwork, ScoringNetwork]:
@@ -99,13 +103,11 @@ class Scorer(nn.Module):
         return self.state_dict() | prefixed("signals.", places)
 
     @classmethod
-    def restored(cls, signals: Sequence[str], weights: Tensors) -> "Scorer":
-        scorer = cls(signals)
-        scorer.load_state_dict(weights)
-        return scorer.requires_grad_(False)
-
-    @classmethod
     def from_state(cls, state: Tensors) -> "Scorer":
+        """A network that the state lacks stays at its priors."""
         places = {name: int(place) for name, place in under("signals.", state).items()}
-        weights = {name: tensor for name, tensor in state.items() if not name.startswith("signals.")}
-        return cls.restored(sorted(places, key=places.__getitem__), weights)
+        scorer = cls(dict.fromkeys(sorted(places, key=places.__getitem__), 0.0))
+        for name in ("warm", "cold", "again"):
+            if weights := under(f"{name}.", state):
+                setattr(scorer, name, ScoringNetwork.restored(weights))
+        return scorer

@@ -48,4 +48,4 @@ def after_posts(posts: Sequence[LiveItem], before: Mapping[str, Item], served: S
 def _as_users_see(item: ItemPatch) -> tuple[object, ...]:
     """A table's `5` is a request's 5."""
     fields = {plain(name): cell_text(value) for name, value in item.fields.items() if value is not None}
-    return item.text, fields, math.inf if item.expires is None else item.expires, bool(item.removed)
+    return item.text, fields, math.inf if item.expires is None else item.expires, bool(item.removed), item.published

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from raysys.audience.merge import Audiences, Partial
 from raysys.config.verbs import ListOptions
-from raysys.data.history import NOTHING, History, Opinions
+from raysys.data.history import NOTHING, History
 from raysys.errors import InputError, RaysysError, first_line
 from raysys.items.filters import ItemFilter
 from raysys.items.updates import ItemUpdate
@@ -37,13 +37,13 @@ if TYPE_CHECKING:  # the router imports this file too, and has no use for PyTorc
 
 IDLE_SECONDS = 120.0  # after which a model that is no longer served is dropped
 PAGE = 1024
-Known: TypeAlias = tuple[FittedUsers, History]  # a shard's answer about some users: as fitted, and their trained events
 
 
 @dataclass
 class Held:
     model: "LoadedModel"
     version: int = 0  # of the changes that it has taken in
+    events: int = 0  # the same, for the events in a ranker's trends
     used: float = field(default_factory=time.monotonic)
 
 
@@ -125,11 +125,8 @@ class ShardReplica(Replica):
     async def search(self, view: View, vectors: np.ndarray, k: int, with_embeddings: bool) -> Partial:
         return (await self.model(view)).shard.search(vectors, k, with_embeddings)
 
-    async def look_up(self, view: View, ids: list[str | None], with_news: np.ndarray) -> Known:
-        """Trained events are needed only of the users who have later ones, whose positions are `with_news`."""
-        model = await self.model(view)
-        trained = model.shard.events([ids[place] for place in with_news]) if len(with_news) else NOTHING
-        return model.shard.look_up(ids), trained._replace(user=with_news[trained.user])
+    async def look_up(self, view: View, ids: list[str | None]) -> FittedUsers:
+        return (await self.model(view)).shard.look_up(ids)
 
     async def owned(self, view: View, ids: list[str]) -> list[str]:
         shard: Any = (await self.model(view)).shard
@@ -137,7 +134,9 @@ class ShardReplica(Replica):
 
     async def likers(self, view: View, ids: list[str | None], items: list[str]) -> tuple[np.ndarray, History]:
         """The users' embeddings, and their trained events with those items."""
-        users, trained = await self.look_up(view, ids, np.arange(len(ids)))
+        shard: Any = (await self.model(view)).shard
+        users = shard.look_up(ids)
+        trained = shard.with_item_ids(users.events)
         return users.embeddings, trained.where(pd.Index(trained.item).isin(items))
 
 
@@ -159,16 +158,23 @@ class RankerReplica(RerankerReplica):
         import torch
 
         model.recommender = recommender = model.new_recommender()
-        stranger = _context(model, ["warm up"], NOTHING, [])
+        stranger = _context(model, ["warm up"], NOTHING, [], None)
         recommender.recommend(stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
         _ = recommender.catalogue.attributes
         model.placer.lexical_neighbours(["warm up"], torch.full((1,), -1))
 
     def catch_up(self, held: Held, view: View) -> None:
+        catalogue, state = held.model.recommender.catalogue, view.state
+        if held.events < state.version:
+            for news in events.approvals(self.database, held.events, state.version, catalogue.trends_from):
+                catalogue.observe(news)
+            if held.events < state.removals:
+                catalogue.forget(events.removed_since(self.database, held.events))
+            held.events = state.version
         while held.version < view.state.version:
             page = items.changed_since(self.database, view.model.name, held.version, PAGE)
             for item, placement in page:
-                held.model.recommender.catalogue.update(_update(item, placement))
+                catalogue.update(_update(item, placement))
             reached = page[-1][0].version if page else 0
             held.version = reached if len(page) == PAGE else max(reached, view.state.version)
 
@@ -198,12 +204,18 @@ class RankerReplica(RerankerReplica):
         return placements
 
     async def recommend(
-        self, view: View, profiles: list[str], news: History, options: ListOptions, wanted: ItemFilter, *answers: Known
+        self,
+        view: View,
+        profiles: list[str],
+        news: History,
+        options: ListOptions,
+        wanted: ItemFilter,
+        *answers: FittedUsers,
     ) -> list[Listing]:
         """`answers` are the shards' to `look_up`. There are none if no user has an id."""
         model = await self.model(view)
-        users, admitted = _context(model, profiles, news, answers), model.recommender.catalogue.admitted(wanted)
-        return model.recommender.recommend(users, options, admitted)
+        users = _context(model, profiles, news, answers, options.at)  # type: ignore[arg-type]
+        return model.recommender.recommend(users, options, model.recommender.catalogue.admitted(wanted))
 
     async def describe(self, view: View, ids: Sequence[str] | None, words: str, k: int) -> list[tuple[str, str]]:
         """The ids and texts of the named items, or else of recommendable ones whose text has the words."""
@@ -217,35 +229,33 @@ class RankerReplica(RerankerReplica):
         return list(islice((it for it in found if all(word in it[1].casefold() for word in wanted)), k))
 
     async def likes(
-        self, view: View, news: History, count: int, k: int, *answers: Known
+        self, view: View, news: History, count: int, k: int, *answers: FittedUsers
     ) -> list[list[tuple[str, str]]]:
         """The ids and texts of some of the likes of `count` users, those among the `news` first."""
-        from raysys.recommend.context import with_later
+        from raysys.recommend.context import with_news
 
-        catalogue = (await self.model(view)).recommender.catalogue
-        # A copy, since what Ray hands over is read-only.
-        trained = FittedUsers.combined([fitted for fitted, _ in answers]).history.copy()
+        catalogue, fitted = (await self.model(view)).recommender.catalogue, FittedUsers.combined(answers)
+        trained, news = fitted.history.copy(), catalogue.by_row(news)  # what Ray hands over is read-only
         trained.resize(count, len(catalogue))
-        history, recent_likes = with_later(catalogue, trained, _later(news, answers))
-        likes, found = likes_of(history), []
-        for user, recent in enumerate(recent_likes):
-            liked = np.sort(likes[[user]].indices)[: k + len(recent)].tolist()
-            rows = list(dict.fromkeys([*recent, *liked]))[:k]
-            found.append([(catalogue.ids[row], catalogue.texts[row]) for row in rows])
+        likes, found = likes_of(with_news(trained, fitted.events, news)[0]), []
+        newest_first = news.where(news.time.argsort(kind="stable")[::-1])
+        for user in range(count):
+            liked = dict.fromkeys(np.sort(likes[[user]].indices).tolist())
+            recent = [row for row in newest_first.item[newest_first.user == user].tolist() if row in liked]
+            found.append(
+                [(catalogue.ids[row], catalogue.texts[row]) for row in islice(dict.fromkeys(recent) | liked, k)]
+            )
         return found
 
 
-def _later(news: History, answers: Sequence[Known]) -> Opinions:
-    return news.opinions_after(History.joined([trained for _, trained in answers]))
+def _context(
+    model: "LoadedModel", profiles: list[str], news: History, answers: Sequence[FittedUsers], at: float | None
+) -> "UserContext":
+    from raysys.recommend.context import UserContext, strangers
 
-
-def _context(model: "LoadedModel", profiles: list[str], news: History, answers: Sequence[Known]) -> "UserContext":
-    from raysys.recommend.context import UserContext
-
-    learned, later = model.recommender.learned, _later(news, answers)
-    if not answers:
-        return UserContext.of_strangers(learned, profiles, later)
-    return UserContext.of(learned, FittedUsers.combined([fitted for fitted, _ in answers]), profiles, later)
+    learned = model.recommender.learned
+    fitted = FittedUsers.combined(answers) if answers else strangers(learned, len(profiles))
+    return UserContext.of(learned, fitted, profiles, news, at)
 
 
 def _update(item: Item, placement: Placement) -> ItemUpdate:

@@ -167,7 +167,7 @@ class Pipeline:
         if not any(ids):
             return given, []
         news = History.joined([await self.store.read(events.histories, ids), given])
-        return news, await self.every_shard("look_up", view, ids, np.unique(news.user))
+        return news, await self.every_shard("look_up", view, ids)
 
     async def recommendations(
         self, view: View, users: list[User], options: ListOptions, wanted: ItemFilter

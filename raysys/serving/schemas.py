@@ -1,19 +1,18 @@
 """The bodies of HTTP requests and replies, with their limits."""
 
 import math
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     StrictBool,
     StrictInt,
     ValidatorFunctionWrapHandler,
@@ -24,8 +23,8 @@ from pydantic import (
 
 from raysys.config.arguments import Kind, arguments_of
 from raysys.config.verbs import AudienceOptions, Filters, ListOptions
-from raysys.data.columns import EXPIRES, PROFILE, REMOVED, TEXT, cell_text, plain, profile_text
-from raysys.data.instants import FIRST_EXPIRY, LAST, seconds_of
+from raysys.data.columns import EXPIRES, PROFILE, PUBLISHED, REMOVED, TEXT, cell_text, plain, profile_text
+from raysys.data.instants import FIRST_EXPIRY, FIRST_TIME, LAST, instant_of, is_number
 from raysys.data.patch import ItemPatch, item_text
 
 T = TypeVar("T")
@@ -37,10 +36,9 @@ MAX_IDS = 10_000
 MAX_ID_BYTES = 1024
 MAX_TEXT = 20_000
 MAX_FIELDS = 100
-OWN_FIELDS = 5  # an item's id, text, attributes, expiry and removal
+OWN_FIELDS = 6  # an item's id, text, attributes, publication, expiry and removal
 SWAP_SECONDS = 1800.0
-NUMBER = re.compile(r"\s*[+-]?\d{1,30}(\.\d*)?\s*")
-SPELLINGS = {plain(name): name for name in (EXPIRES, REMOVED)}
+SPELLINGS = {plain(name): name for name in (PUBLISHED, EXPIRES, REMOVED)}
 
 
 def _storable(text: str) -> str:
@@ -51,13 +49,12 @@ def _storable(text: str) -> str:
 
 def _seconds(given: Any, as_date: ValidatorFunctionWrapHandler, earliest_number: float = -math.inf) -> float:
     """A number means what it means in a table."""
-    if type(given) in (int, float) or (isinstance(given, str) and NUMBER.fullmatch(given)):
-        number = float(given) if isinstance(given, str) else float(min(max(given, -1e30), 1e30))
-        if (seconds := seconds_of(np.array([number])).item()) < earliest_number:
-            raise ValueError("it is neither a date nor seconds since 1970; send null for never")
-        return seconds
-    moment = as_date(given)
-    return min(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), LAST)
+    if not is_number(given):
+        return instant_of(as_date(given))
+    if (seconds := instant_of(given)) < earliest_number:
+        advice = "; send null for never" if earliest_number == FIRST_EXPIRY else ""
+        raise ValueError(f"it is neither a date nor seconds since 1970{advice}")
+    return seconds
 
 
 # Without `fail_fast`, a body with a million faults would cost a million error messages.
@@ -74,6 +71,7 @@ Fields = Annotated[dict[Name, Cell], Field(max_length=MAX_FIELDS, fail_fast=True
 Ids = Annotated[Many[Id], Field(max_length=MAX_IDS)]
 K = Annotated[StrictInt, Field(ge=1, le=MAX_K)]
 Moment = Annotated[datetime, WrapValidator(_seconds), Field(description="ISO 8601, or seconds since 1970.")]
+Publication = Annotated[datetime, WrapValidator(partial(_seconds, earliest_number=FIRST_TIME))]
 Expiry = Annotated[datetime, WrapValidator(partial(_seconds, earliest_number=FIRST_EXPIRY))]
 Test = Literal["eq", "in", "ne", "lt", "lte", "gt", "gte"]
 Tests = Annotated[dict[Test, Value | Values], Field(fail_fast=True)]
@@ -122,8 +120,12 @@ class LiveItem(Item):
     """Of an item that is already known, whatever is left out stays as it was."""
 
     attributes: Fields | None = Field(None, description="To filter on. They join the item's others; null deletes one.")
+    published_at: Publication | None = Field(
+        None, description="When it appeared; by default, when it was first posted."
+    )
     expires_at: Expiry | None = Field(None, description="ISO 8601, or seconds since 1970; null for never.")
     removed: StrictBool | None = Field(None, description="False brings back an item that was removed or has expired.")
+    _date: dict[str, object] = PrivateAttr({})
 
     @model_validator(mode="before")
     @classmethod
@@ -133,11 +135,21 @@ class LiveItem(Item):
             return given
         return {SPELLINGS.get(plain(name[:MAX_ID_BYTES]), name): value for name, value in given.items()}
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _dated(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """As in a table, the publication is also an attribute, as it was written."""
+        item = validate(given)
+        if isinstance(given, dict):
+            item._date = {name: cell for name, cell in given.items() if SPELLINGS.get(plain(name)) == PUBLISHED}
+        return item
+
     def patch(self, columns: list[str]) -> ItemPatch:
         expires: Any = self.expires_at
         if EXPIRES in self.model_fields_set and (expires is None or expires >= LAST):
             expires = math.inf
-        return ItemPatch.of(self.id, self.cells, columns, self.attributes or {}, expires, self.removed)
+        patch = ItemPatch.of(self.id, self.cells | self._date, columns, self.attributes or {}, expires, self.removed)
+        return patch._replace(published=self.published_at)  # type: ignore[arg-type]
 
 
 class ItemsRequest(Body):
@@ -206,7 +218,12 @@ class User(Body):
         return profile_text({name: cell_text(value) for name, value in fields.items() if value is not None}, columns)
 
 
-class RecommendRequest(body_with(ListOptions, Filters, k=K, among=Ids | None, exclude=Ids, where=Text | Filter | None)):  # type: ignore[misc]
+RecommendOptions = body_with(
+    ListOptions, Filters, k=K, at=Moment | None, among=Ids | None, exclude=Ids, where=Text | Filter | None
+)
+
+
+class RecommendRequest(RecommendOptions):  # type: ignore[misc, valid-type]
     users: Many[User] = Field(min_length=1, max_length=MAX_BATCH)
 
 

@@ -79,13 +79,14 @@ class Writer:
         with suppress(UnavailableError):
             if added and cold:
                 await self.move(view, await self.store.read(items.by_id, view.model.name, cold))
+            if added:
                 await self._spread([self.pipeline.ranker])
         return view, added
 
     async def remove_users(self, ids: Sequence[str]) -> View:
         await check_user_ids(self.pipeline, await self.pipeline.view(), ids, "ids.{}")
         await self.store.write(events.remove_users, ids, seconds=ERASURE_SECONDS)
-        return await self._spread(self.pipeline.shards)
+        return await self._spread([*self.pipeline.shards, self.pipeline.ranker])
 
     async def move(self, view: View, found: Found) -> None:
         """Bring stored items' placements up to date."""

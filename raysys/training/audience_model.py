@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import ray.train
+from scipy import sparse
 
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
 from raysys.model.folder import Epoch
 from raysys.platform.locations import Location
+from raysys.recommend.signals import Needs
 from raysys.training.checkpoints import Checkpoints, best_epoch
 from raysys.training.epochs import batch_size, run_epochs, validation_batches
 from raysys.training.plan import Fit
@@ -24,6 +26,9 @@ class AudienceModel(NamedTuple):
 def train_audience_model(worker: Worker, fit: Fit, pairs: Pairs, last_epoch: int) -> AudienceModel:
     plan = worker.plan
     likes, held_out = (pairs.likes(split).matrix(len(plan.items.ids)) for split in (Split.TRAIN, Split.VALIDATION))
+    if plan.log_has != Needs.NOTHING:
+        # Users who came later have nothing fitted, and their loss would rise with every epoch.
+        held_out = sparse.csr_array(sparse.diags_array(likes.sum(1) > 0, dtype=held_out.dtype) @ held_out)
     size = batch_size(plan.settings.train.batch_size, fit.samples)
     validation = validation_batches(worker, likes, held_out, size) if fit is plan.validated else []
     checkpoints = Checkpoints(plan.work / fit.name, worker.rows)

@@ -13,6 +13,7 @@ from raysys.items.placement import Estimates, PlacementStatistics, Placer, fold
 from raysys.items.trained import TrainedItems
 from raysys.training.backbone import Backbone
 from raysys.training.features import EncodedItems, Meaning
+from raysys.training.trends import LogInTime
 from raysys.training.user_files import Likes, find_audiences
 from raysys.training.worker import Worker
 from raysys.users.segment import Segment
@@ -37,8 +38,15 @@ def fold_audiences(worker: Worker, users: Segment, items: EncodedItems, backbone
 
 
 def build_catalogue(
-    worker: Worker, items: EncodedItems, meaning: Meaning, audiences: FoldedAudiences, likes: Likes, backbone: Backbone
+    worker: Worker,
+    items: EncodedItems,
+    meaning: Meaning,
+    audiences: FoldedAudiences,
+    likes: Likes,
+    backbone: Backbone,
+    in_time: LogInTime,
 ) -> tuple[Catalogue, PlacementStatistics]:
+    """The sequence model's vectors are still to come."""
     ids, texts = worker.plan.items
     statistics = PlacementStatistics.fit(
         backbone.warm_rows, items.features, audiences.folded, backbone.items, likes.counts, backbone.whiten_users
@@ -52,6 +60,7 @@ def build_catalogue(
     is_warm = likes.counts > 0
     columns = ItemColumns(
         likes=likes.counts,
+        first_liked=in_time.first_liked,
         available=is_warm | torch.from_numpy(worker.has_text),
         popularity=torch.where(is_warm, likes.counts.float().log(), estimates.popularity),
         features=features,
@@ -63,6 +72,7 @@ def build_catalogue(
         embeddings=torch.where(backbone.is_embedded[:, None], backbone.items, estimates.embeddings),
         regressed=estimates.regressed,
         borrowed=estimates.borrowed,
+        sequence=torch.zeros(len(ids), 0),
         collaborative_rows=together.rows.int(),
         collaborative_weights=together.weights,
         semantic_rows=estimates.semantic_rows,
@@ -70,7 +80,8 @@ def build_catalogue(
         lexical_rows=lexical.rows,
         lexical_weights=lexical.weights,
     )
-    return Catalogue(TrainedItems.without_facts(ids, texts, likes.counts.numpy()), columns), statistics
+    trained = TrainedItems.without_facts(ids, texts, likes.counts.numpy(), worker.plan.published)
+    return Catalogue(trained, columns, in_time.trends), statistics
 
 
 def _from_text(worker: Worker, placer: Placer, features: Tensor, folded: Tensor) -> tuple[Estimates, Neighbours]:

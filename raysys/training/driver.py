@@ -12,9 +12,10 @@ from raysys.cluster.capacity import Workers, check_room, choose_workers
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.data.items import ItemTexts
+from raysys.data.patch import ItemPatch
 from raysys.data.ratings import Scale
 from raysys.errors import InputError
-from raysys.items.trained import facts_of
+from raysys.items.trained import facts_of, publication_times
 from raysys.model.folder import EVENTS, FACTS, HOLDOUT, Manifest, ModelFolder, checksums_of
 from raysys.platform.locations import Location, file_sizes
 from raysys.platform.parquet import save_parquet
@@ -59,6 +60,7 @@ def train_on_cluster(
         pairs=log.folder,
         users=log.users,
         items=log.items,
+        published=publication_times(_patches(inputs, log.items)),
         device=workers.device,
         threads=workers.threads,
         validated=fits.get(VALIDATED),
@@ -129,10 +131,14 @@ def _work(plan: Plan) -> None:
     run_stages(plan)
 
 
+def _patches(inputs: Inputs, items: ItemTexts) -> list[ItemPatch]:
+    by_id = {item.id: item for item in inputs.catalogue.items}
+    return [by_id[item] for item in items.ids]
+
+
 def _add_tables(plan: Plan, inputs: Inputs) -> None:
     """What the model keeps and the workers had no use for."""
-    by_id = {item.id: item for item in inputs.catalogue.items}
-    facts = facts_of([by_id[item] for item in plan.items.ids], plan.settings.data.text_columns or [])
+    facts = facts_of(_patches(inputs, plan.items), plan.settings.data.text_columns or [])
     save_parquet(facts, plan.draft / FACTS)
     move_events(plan.pairs, plan.draft / EVENTS)
     if plan.validated and not plan.final and plan.validated.holdout.kind != "given":

@@ -15,7 +15,13 @@ from raysys.platform.rows import Tensors
 class Engine:
     @rare_collections()
     def __init__(
-        self, network: torch.nn.Module, settings: TrainSettings, dtype: torch.dtype, device: torch.device, group: Group
+        self,
+        network: torch.nn.Module,
+        settings: TrainSettings,
+        dtype: torch.dtype,
+        device: torch.device,
+        group: Group,
+        decay: float = 0.0,
     ) -> None:
         import deepspeed
 
@@ -34,7 +40,7 @@ class Engine:
             "zero_optimization": zero | ({"offload_param": {"device": "cpu"}} if settings.offload else {}),
             "zero_allow_untested_optimizer": True,
         }
-        optimiser = torch.optim.AdamW(self.trained.values(), weight_decay=0.0, fused=True)
+        optimiser = torch.optim.AdamW(self.trained.values(), weight_decay=decay, fused=True)
         self.engine: Any = deepspeed.initialize(model=network, optimizer=optimiser, config=config)[0]
 
     def __call__(self, items: object, most: int) -> Tensor:

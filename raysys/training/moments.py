@@ -10,23 +10,26 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from raysys.data.history import Opinions
+from raysys.data.actions import Action
+from raysys.data.history import History
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
 from raysys.items.catalogue import Catalogue
+from raysys.items.moment import Moment
 from raysys.platform.ranges import slices
 from raysys.recommend.candidates import not_met
-from raysys.recommend.context import UserContext
+from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.fitting import Moments
 from raysys.recommend.learned import Learned
 from raysys.recommend.profiles import words
 from raysys.recommend.recommender import BATCH_PAIRS, users_a_batch
 from raysys.training.timeline import Timeline
-from raysys.training.user_sample import UserSample
+from raysys.training.user_sample import LookUp, UserSample
 from raysys.training.worker import Worker
-from raysys.users.segment import Segment
+from raysys.users.fitted import FittedUsers
 
 STATED_WORDS = 3
+FITTED_WITH_PROFILE = 0.2
 
 
 class Judged(NamedTuple):
@@ -51,25 +54,24 @@ class HeldOutUsers(NamedTuple):
     likes: sparse.csr_array  # [users, items], held out
 
 
-def held_out_users(worker: Worker, learned: Learned, segment: Segment, likes: Pairs) -> HeldOutUsers:
+def held_out_users(worker: Worker, learned: Learned, look_up: LookUp, likes: Pairs) -> HeldOutUsers:
     """This worker's part of the first users who have some of `likes`. Row order is a hash, so that is fair."""
     matrix = likes.matrix(len(learned.catalogue))
     rows = np.flatnonzero(np.diff(matrix.indptr))
     on_earlier_workers = sum(worker.group.everyone(len(rows))[: worker.group.rank])
     rows = rows[: max(0, worker.scored_users - on_earlier_workers)]
-    fitted = segment.look_up(list(likes.ids[rows]), len(learned.catalogue))
-    return HeldOutUsers(likes.ids[rows], UserContext.of(learned, fitted), matrix[rows])
+    return HeldOutUsers(likes.ids[rows], UserContext.of(learned, look_up(rows)), matrix[rows])
 
 
 def after_training(users: UserContext, likes: sparse.csr_array, judged: Judged) -> Iterator[Moments]:
     """Known users with all their fitted likes, before the held-out `likes`."""
     for batch in slices(len(users), users_a_batch(likes.shape[1])):
         some = users.take(batch)
-        liked = torch.from_numpy(likes[batch].toarray() > 0)
+        liked = torch.from_numpy(likes[batch].toarray() > 0).float()
         yield Moments(some, not_met(some, judged.items), liked, (0.0, judged.log_cold_count))
 
 
-class Replays:
+class AsNew:
     """Known users as they were when new."""
 
     def __init__(self, worker: Worker, learned: Learned, sample: UserSample, validation_counts: Tensor) -> None:
@@ -104,11 +106,14 @@ class Replays:
             liked[place, items[coming[self.validates[coming]]]] = True
             hidden[place, items[self._no_negatives(user, coming)]] = True
             is_stated = self.random.random() < stated_share
-            profiles.append(self._statement(items[coming]) if is_stated else self.profiles[user])
-        context = UserContext.of_strangers(self.learned, profiles, self._as_likes(shown))
+            profiles.append(
+                statement(self.learned.catalogue, items[coming], self.random) if is_stated else self.profiles[user]
+            )
+        fitted, now = strangers(self.learned, len(users)), Moment.of(self.learned.catalogue)
+        context = UserContext.at_moment(self.learned, fitted, profiles, self._as_likes(shown), now)
         allowed = self.judged.items & torch.from_numpy(liked | ~hidden)
         return Moments(
-            context, allowed, torch.from_numpy(liked), (math.log(self.warm_share), self.judged.log_cold_count)
+            context, allowed, torch.from_numpy(liked).float(), (math.log(self.warm_share), self.judged.log_cold_count)
         )
 
     def _no_negatives(self, user: int, coming: np.ndarray) -> slice:
@@ -117,15 +122,32 @@ class Replays:
         has_times = not np.isnan(self.timeline.likes.time[start])
         return slice(start, coming[-1] + 1 if has_times else start + self.timeline.lengths[user])
 
-    def _as_likes(self, shown: np.ndarray) -> Opinions:
+    def _as_likes(self, shown: np.ndarray) -> History:
         """The fitted ones among the positions `shown` [moments, newest first]."""
         oldest_first = shown[:, ::-1]
         moments, places = np.nonzero((oldest_first >= 0) & ~self.validates[oldest_first])
         rows = self.timeline.items(oldest_first[moments, places])
-        ids = np.array([self.learned.catalogue.ids[row] for row in rows], dtype=object)
-        return Opinions(moments, ids, np.ones(len(ids)), np.full(len(ids), np.nan))
+        return History.of(moments, rows, Action.VIEW, 1.0, np.nan)
 
-    def _statement(self, items: np.ndarray) -> str:
-        texts = self.learned.catalogue.texts
-        found = [word for item in items for word in words(texts[item]) if not word.isdigit()]
-        return " ".join(self.random.choice(found, STATED_WORDS)) if found else ""
+
+def statement(catalogue: Catalogue, items: np.ndarray, random: np.random.Generator) -> str:
+    """Words from the items' texts, which stand in for a written profile."""
+    found = [word for item in items for word in words(catalogue.texts[item]) if not word.isdigit()]
+    return " ".join(random.choice(found, STATED_WORDS)) if found else ""
+
+
+def shown_profiles(
+    catalogue: Catalogue,
+    profiles: list[str],
+    fitted: FittedUsers,
+    liked: np.ndarray,
+    stated_share: float,
+    random: np.random.Generator,
+) -> list[str]:
+    """What requests would carry. Those of fitted users seldom have a profile. `liked` [users, items] come next."""
+    has_one = (np.diff(fitted.history.indptr) == 0) | (random.random(len(profiles)) < FITTED_WITH_PROFILE)
+    is_stated = random.random(len(profiles)) < stated_share
+    return [
+        "" if not shown else statement(catalogue, np.flatnonzero(coming), random) if stated else profile
+        for profile, coming, shown, stated in zip(profiles, liked, has_one, is_stated, strict=True)
+    ]

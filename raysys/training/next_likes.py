@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from raysys.data.interactions import Split
-from raysys.recommend.next_likes import BY_ITEM, NextLikes
+from raysys.recommend.next_likes import BY_ITEM, NextLikes, lateness_after
 from raysys.recommend.profiles import ProfileTerms, common_terms, count_terms
-from raysys.training.timeline import AHEAD, EARLY, Timeline
+from raysys.training.timeline import AHEAD, Timeline
 from raysys.training.user_sample import UserSample
 from raysys.training.worker import Worker
 
@@ -81,7 +81,7 @@ def _replay(
     terms = profiles[cuts.users]
     terms.data *= np.repeat(timeline.random.random(len(shown)) > PROFILE_DROPOUT, np.diff(terms.indptr))
     terms.eliminate_zeros()
-    lateness = torch.from_numpy(cuts.earlier / EARLY).float().clamp(min=1).log()[:, None]
+    lateness = lateness_after(cuts.earlier)
     log_p = network.log_probabilities(network.state(shown, terms, lateness), ahead.clamp(min=0), proposal)
     discount = torch.where(shown[:, :1] >= 0, DISCOUNT, 1) ** torch.arange(AHEAD)
     return log_p, (ahead >= 0) * discount

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from ray.util.queue import Queue
 
 from raysys.backbone.imported import Imported
@@ -11,6 +12,7 @@ from raysys.data.items import ItemTexts
 from raysys.data.tables import Table
 from raysys.model.folder import ModelFolder, Outcome
 from raysys.platform.locations import Location, write_whole
+from raysys.recommend.signals import Needs
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Plan:
     pairs: Location
     users: int
     items: ItemTexts
+    published: np.ndarray  # [items]
     device: str
     threads: int
     validated: Fit | None = None  # a warm start has none
@@ -39,13 +42,19 @@ class Plan:
     progress: Queue | None = None
 
     @property
+    def log_has(self) -> Needs:
+        """As far as validation can tell the scorer what that is worth."""
+        kind = self.validated.holdout.kind if self.validated else "given"
+        return {"time": Needs.TIMES, "order": Needs.ORDER}.get(kind, Needs.NOTHING)
+
+    @property
     def draft(self) -> Location:
         """The folder that becomes the model."""
         return self.work / "model"
 
     @property
     def validation(self) -> Location:
-        """Where the scorers and the reranker wait, since they outlast the fit that they were validated with."""
+        """Where the scorer, the reranker and the sequence model wait, since they outlast the validated fit."""
         return self.work / "validation"
 
     @property

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from raysys.config import Settings
 from raysys.data.actions import Action
 from raysys.data.columns import ACTION, ITEM, RATING, SPLIT, TIME, USER, WEIGHT
+from raysys.data.instants import FIRST_TIME
 from raysys.data.interactions import Split, distinct_pairs, history_of, surveyed
 from raysys.data.items import ItemTexts
 from raysys.data.keys import user_keys
@@ -34,6 +35,7 @@ PART_BYTES = 16 << 20  # of input, for each partition of the users
 TIME_SAMPLE = 100_000
 FILE_ROWS = 1 << 40  # more than any file has
 GUESTS = "rows of guests"
+UNTIMED, IN_ORDER = "likes without a time", "likes that follow another of their user"
 SURVEY = TypeAdapter(Survey)
 
 
@@ -209,7 +211,7 @@ def _write_partition(
     rows = leave_out("rows with unknown items", rows[rows[ITEM] >= 0])
     rows = leave_out("rows of erased users", rows[~rows["erased"]])
     rows = leave_out("test rows, set aside", rows[rows[SPLIT] != Split.TEST])
-    events = history_of(rows[rows[SPLIT] == Split.TRAIN], min_rating).condensed()
+    events = history_of(rows[rows[SPLIT] == Split.TRAIN], min_rating)
     rows = leave_out(
         "rows of zero weight", rows[(rows[WEIGHT] != 0) | rows[RATING].notna() | (rows[ACTION] == Action.UNCART)]
     )
@@ -227,9 +229,10 @@ def _write_partition(
 
     fitted = pairs.likes(Split.TRAIN)
     first_seen = np.full(items, np.inf)
-    np.fmin.at(first_seen, fitted.item, fitted.time)
+    np.minimum.at(first_seen, fitted.item, np.nan_to_num(fitted.time))
     likes = [np.bincount(pairs.likes(split).item, minlength=items) for split in (Split.TRAIN, Split.VALIDATION)]
-    counts["likes without a time"] = int(np.isnan(fitted.time).sum())
+    counts[UNTIMED] = int((~(fitted.time >= FIRST_TIME)).sum())
+    counts[IN_ORDER] = int(((np.diff(fitted.user) == 0) & (np.diff(fitted.time) > 0)).sum())
     report = {
         "part": part,
         "users": len(kept),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from math import exp
 
 import numpy as np
 import torch
@@ -16,14 +17,14 @@ from raysys.encoders.cross_encoder import STAND_IN, CrossEncoder, adapted_cross_
 from raysys.evaluation.metrics import list_metrics
 from raysys.platform.locations import Location
 from raysys.platform.rows import Tensors, save_tensors
-from raysys.recommend.context import Cohort, as_query
+from raysys.recommend.context import as_query
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.reranker import Calibration, Reranker
 from raysys.training.engine import Engine
 from raysys.training.epochs import schedule
-from raysys.training.moments import Replays
 from raysys.training.timeline import Timeline
 from raysys.training.user_sample import UserSample
+from raysys.training.validation import Validation
 from raysys.training.worker import Worker
 
 USERS_A_STEP = 8
@@ -32,12 +33,10 @@ RATE = 1e-3
 K = 10
 
 
-def fit_reranker(
-    worker: Worker, recommender: Recommender, sample: UserSample, replays: Replays, path: Location
-) -> dict[int, float]:
+def fit_reranker(worker: Worker, recommender: Recommender, validation: Validation, path: Location) -> dict[int, float]:
     """Write the reranker to `path`, and return the validation NDCG of each pool size, with 0 for no reranking."""
     settings, group = worker.plan.settings.rerank, worker.group
-    tensors = _fine_tune(worker, sample, recommender.catalogue.texts) if settings.steps else {}
+    tensors = _fine_tune(worker, validation.sample, recommender.catalogue.texts) if settings.steps else {}
     if worker.leads:
         verdict = worker.judge_int8(settings, lambda: adapted_cross_encoder(settings, tensors, CPU))
         tensors |= verdict.record("rerank")
@@ -47,7 +46,7 @@ def fit_reranker(
 
     depth, count = max(settings.pools), len(group.share(settings.users))
     advance, own = worker.reporter.stage("Calibrating the reranker"), []
-    for example in islice(_reranked_lists(recommender, cross_encoder, replays, 8 * count, depth), count):
+    for example in islice(_reranked_lists(recommender, cross_encoder, validation, 8 * count, depth), count):
         own.append(example)
         advance(len(own) / count)
     scores, logits, labels = np.array(group.chained(own)).reshape(-1, 3, depth).swapaxes(0, 1)
@@ -58,16 +57,17 @@ def fit_reranker(
 
 
 def _reranked_lists(
-    recommender: Recommender, cross_encoder: CrossEncoder, replays: Replays, count: int, depth: int
+    recommender: Recommender, cross_encoder: CrossEncoder, validation: Validation, count: int, depth: int
 ) -> Iterator[np.ndarray]:
     """[3, depth] for each moment with a query and a full list: the scores, the logits and the weighted likes."""
     texts, cold = recommender.catalogue.texts, recommender.catalogue.cold
-    for moments in replays.moments(count, stated_share=0):
-        scored = recommender.score(moments.users, Cohort.NEW, moments.allowed, depth)
+    for moments in validation.new_users(count):
+        scored = recommender.score(moments.users, moments.allowed, depth)
         ranked = recommender.best(scored, ListOptions(depth, spread=0))
-        # Cold items show all their likes and warm ones a share, so a warm like stands for more.
-        labels = moments.liked.gather(1, ranked.rows) * torch.where(cold[ranked.rows], 1, 1 / replays.warm_share)
-        for query, rows, scores, label in zip(moments.users.queries(texts), *ranked, labels, strict=True):
+        # Where cold items show all their likes and warm ones a share, a warm like stands for more.
+        labels = moments.liked.gather(1, ranked.rows) * torch.where(cold[ranked.rows], 1, exp(-moments.log_counts[0]))
+        queries = np.where(moments.users.is_new, moments.users.queries(texts), "").tolist()
+        for query, rows, scores, label in zip(queries, *ranked, labels, strict=True):
             if query and len(rows) == depth and scores.isfinite().all():
                 logits = cross_encoder.score(query, [texts[row] for row in rows])
                 yield np.stack([scores.numpy(), logits, label.numpy()])

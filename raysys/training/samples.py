@@ -8,16 +8,17 @@ import ray
 
 from raysys.config import Settings
 from raysys.data.columns import TEXT, WEIGHT
-from raysys.data.holdout import Holdout, random_holdout, time_holdout
+from raysys.data.holdout import Holdout, order_holdout, random_holdout, time_holdout
+from raysys.data.instants import FIRST_TIME
 from raysys.data.interactions import Split
-from raysys.data.pairs import Pairs
 from raysys.errors import InputError
-from raysys.platform.parquet import load_parquet
 from raysys.platform.rows import range_files
-from raysys.training.prepare import Log
+from raysys.training.pairs import read_pairs
+from raysys.training.prepare import IN_ORDER, UNTIMED, Log
 from raysys.training.ray_data import by_group, for_each
 
 MIN_ITEMS = 10
+ORDERED = 0.1  # of the likes: so many that follow another make a log one with an order
 SAMPLE_USERS = 512  # that a thinned sample keeps of an item, on average
 
 
@@ -33,18 +34,21 @@ def plan_holdout(log: Log, settings: Settings) -> Holdout:
         )
     if settings.data.split == "auto" and (has_text & validating & ~fitted).any() and (validating & fitted).any():
         return Holdout("given")
-    if settings.data.split != "time":
+    if settings.data.split == "random":
         return random_holdout(usable, settings.seed)
-    if untimed := log.counts["likes without a time"]:
-        raise InputError(f"data.split=time needs a timestamp on every row, and {untimed:,} have none")
-    holdout = time_holdout(usable, log.first_seen, log.times, settings.seed)
-    newest = int((usable & (log.first_seen >= holdout.cutoff)).sum())
-    if newest < 2 or usable.sum() - newest < 2:
+    likes = int(log.likes[0].sum())
+    by_time = time_holdout(usable, log.first_seen, log.times, likes, settings.seed)
+    earlier = usable & (log.first_seen < by_time.cutoff) & (by_time.item_split == Split.TRAIN)
+    if FIRST_TIME <= by_time.cutoff < by_time.tests_from and 2 * log.counts[UNTIMED] < likes and earlier.sum() >= 2:
+        return by_time
+    if log.counts[IN_ORDER] >= ORDERED * likes:
+        return order_holdout(usable, settings.seed)
+    if settings.data.split == "time":
         raise InputError(
-            f"too little data to split by time: {newest} of {usable.sum()} items first appear in the newest fifth of "
-            "the log, and each side needs at least 2"
+            "data.split=time needs a timestamp on most rows, and several different ones in the newest fifth; "
+            f"{log.counts[UNTIMED]:,} of the {likes:,} likes have none"
         )
-    return holdout
+    return random_holdout(usable, settings.seed)
 
 
 def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.Dataset:
@@ -55,11 +59,11 @@ def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.
     items = log.items
     chance = np.minimum(1, SAMPLE_USERS / log.likes[0].clip(min=1) if thinned else np.ones(len(items.ids)))
     files, texts = range_files(log.folder, ".parquet"), pa.array(items.texts, pa.large_string())
-    has_text = items.has_text()
+    folder, has_text = log.folder, items.has_text()
 
     def explode(number: int) -> Iterator[pa.Table]:
-        rows, path = files[number]
-        pairs = holdout.apply(Pairs.from_table(load_parquet(path))).likes(Split.TRAIN)
+        rows, _ = files[number]
+        pairs = read_pairs(folder, rows, holdout).likes(Split.TRAIN)
         pairs = pairs.where(has_text[pairs.item] & (pairs.draws(-1) < chance[pairs.item]))
         weights = (pairs.weight / chance[pairs.item]).astype(np.float32)
         columns = {"item": pairs.item, "user": pairs.user.astype(np.int64) + rows.start, WEIGHT: weights}

@@ -1,45 +1,38 @@
-"""Fitting each cohort's scorer on validation likes."""
+"""Fitting the scorer on held-out moments. Every worker makes examples of its own, and the first fits them all."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from raysys.data.interactions import Split
-from raysys.model.stored import BACKBONE_ONLY
-from raysys.recommend.context import Cohort
-from raysys.recommend.fitting import Moments, collect_examples, fit_scorer
+from raysys.recommend.fitting import Moments, WarmAndCold, collect_examples, collect_repeats, fit_repeats, fit_scorer
 from raysys.recommend.learned import Learned
+from raysys.recommend.recommender import Recommender
 from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals import priors
-from raysys.training.moments import Replays, after_training, held_out_users
-from raysys.training.user_sample import UserSample
 from raysys.training.worker import Worker
-from raysys.users.segment import Segment
-
-STATED_SHARE = 0.25
 
 
-def fit_scorers(
-    worker: Worker, learned: Learned, users: Segment, sample: UserSample, replays: Replays
-) -> dict[Cohort, Scorer]:
-    count = len(worker.group.share(worker.scored_users))
-    known = Scorer.of_one(BACKBONE_ONLY)
-    if learned.settings.ranking.blend:
-        held_out = held_out_users(worker, learned, users, sample.pairs.likes(Split.VALIDATION))
-        moments = after_training(held_out.users, held_out.likes, replays.judged)
-        known = _fit(worker, learned, Cohort.KNOWN, moments, len(held_out.ids))
-    new = _fit(worker, learned, Cohort.NEW, replays.moments(count, STATED_SHARE), count)
-    return {Cohort.KNOWN: known, Cohort.NEW: new}
+class ScorerFit:
+    """Each `learn` adds to the examples, and fits a scorer on all so far."""
 
+    def __init__(self, worker: Worker, learned: Learned) -> None:
+        self.worker, self.learned, self.priors = worker, learned, priors(worker.plan.log_has)
+        self.examples: list[WarmAndCold] = []
 
-def _fit(worker: Worker, learned: Learned, cohort: Cohort, moments: Iterable[Moments], count: int) -> Scorer:
-    """Every worker makes examples of its `count` moments, and the first fits them all."""
-    settings, advance = learned.settings, worker.reporter.stage(f"Fitting the scorer for {cohort} users")
-    examples = worker.group.chained(collect_examples(learned, cohort, _counted(moments, count, advance)))
-    return worker.group.once(lambda: fit_scorer(examples, priors(cohort), settings.seed, settings.ranking.steps))
+    def learn(self, moments: Iterable[Moments], count: int) -> Scorer:
+        """`count` is about how many this worker has."""
+        settings, group = self.learned.settings, self.worker.group
+        counted = self._counted(moments, count, "Fitting the scorer")
+        self.examples += group.chained(collect_examples(self.learned, self.priors, counted))
+        return group.once(lambda: fit_scorer(self.examples, self.priors, settings.seed, settings.ranking.steps))
 
+    def learn_repeats(self, scorer: Scorer, moments: Iterable[Moments], count: int) -> None:
+        settings, group = self.learned.settings, self.worker.group
+        counted = self._counted(moments, count, "Fitting the scorer for repeats")
+        examples = group.chained(collect_repeats(Recommender(self.learned, scorer), counted))
+        scorer.again = group.once(lambda: fit_repeats(examples, settings.seed, settings.ranking.steps))
 
-def _counted(batches: Iterable[Moments], count: int, advance: Callable[[float], None]) -> Iterator[Moments]:
-    done = 0
-    for moments in batches:
-        yield moments
-        done += len(moments.users)
-        advance(done / count)
+    def _counted(self, batches: Iterable[Moments], count: int, stage: str) -> Iterator[Moments]:
+        advance, done = self.worker.reporter.stage(stage), 0
+        for moments in batches:
+            yield moments
+            done += len(moments.users)
+            advance(min(1, done / count))

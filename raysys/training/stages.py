@@ -1,27 +1,24 @@
 """What each Ray Train worker does, stage by stage, from its users' pairs to its part of the model folder."""
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
 import ray.train
 import ray.train.torch
 import torch
 
 from raysys.data.interactions import Split
-from raysys.data.pairs import Pairs
 from raysys.encoders.verdict import agreements
 from raysys.errors import InputError
-from raysys.evaluation.protocol import score_users, summarise
+from raysys.items.likes import Likes as RecentLikes
 from raysys.model import folder as files
 from raysys.model.folder import Outcome, WorkerUse
-from raysys.model.stored import save_learned, save_scorers
+from raysys.model.stored import save_learned, save_scorer
 from raysys.platform.group import Group
 from raysys.platform.hardware import training_dtype
 from raysys.platform.locations import copy
 from raysys.platform.memory import peak_memory, release_memory, tune_heap
-from raysys.platform.rows import load_tensors, read_table
+from raysys.platform.rows import load_tensors
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.training.audience_model import train_audience_model
@@ -29,19 +26,19 @@ from raysys.training.backbone import fit_backbone
 from raysys.training.catalogue import build_catalogue, fold_audiences
 from raysys.training.checkpoints import best_epoch
 from raysys.training.features import encode_items, encode_meaning
-from raysys.training.moments import Replays, held_out_users
 from raysys.training.next_likes import choose_profile_terms, fit_next_likes
+from raysys.training.pairs import read_pairs
 from raysys.training.plan import Fit, Plan
 from raysys.training.progress import Reporter
 from raysys.training.reranking import fit_reranker
-from raysys.training.scorers import fit_scorers
+from raysys.training.sequence import add_sequence_model
+from raysys.training.trends import read_log_in_time
 from raysys.training.user_files import Likes, TrainedUsers, index_users, open_users, write_users
 from raysys.training.user_sample import UserSample, sample_users
+from raysys.training.validation import validation_of
 from raysys.training.worker import Worker
 from raysys.users.directory import directory_of
 from raysys.users.segment import Segment
-
-HELD_OUT_K = 20
 
 
 class FittedModel(NamedTuple):
@@ -50,12 +47,13 @@ class FittedModel(NamedTuple):
     learned: Learned
     users: Segment  # this worker's
     sample: UserSample
+    later: RecentLikes  # everyone's, after the cutoff of a split by time
     outcome: Outcome
 
 
 def run_stages(plan: Plan) -> None:
     worker = join_run(plan)
-    was_validated = worker.group.first(plan.outcome.exists() and (plan.validation / files.SCORERS).exists())
+    was_validated = worker.group.first(plan.outcome.exists() and (plan.validation / files.SCORER).exists())
     if plan.validated and not was_validated:
         trial = fit_model(worker, plan.validated, plan.settings.train.epochs)
         _record(worker, validate(worker, trial, plan.validated))
@@ -83,9 +81,9 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
     """Fit on the train rows, and write the draft. What is large goes as soon as no later stage needs it."""
     plan, group = worker.plan, worker.group
     release_memory()
-    pairs = fit.holdout.apply(Pairs.from_table(read_table(plan.pairs, worker.rows)))
+    pairs = read_pairs(plan.pairs, worker.rows, fit.holdout)
     audience = train_audience_model(worker, fit, pairs, last_epoch)
-    sample = sample_users(worker, pairs)
+    sample, in_time = sample_users(worker, pairs), read_log_in_time(worker, fit.holdout, pairs)
     users = TrainedUsers.read(worker, directory_of(pairs.where(pairs.split == Split.TRAIN)), audience.checkpoint)
     del pairs
     release_memory()
@@ -103,10 +101,11 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
     segment = open_users(worker)
     audiences = fold_audiences(worker, segment, items, backbone)
     meaning = encode_meaning(worker)
-    catalogue, statistics = build_catalogue(worker, items, meaning, audiences, likes, backbone)
+    catalogue, statistics = build_catalogue(worker, items, meaning, audiences, likes, backbone, in_time)
+    sequence = add_sequence_model(worker, fit, sample, catalogue)
     profile_terms = choose_profile_terms(worker, sample)
     next_likes = fit_next_likes(worker, sample, profile_terms, likes.counts)
-    learned = Learned(plan.settings, catalogue, backbone.fold_in, next_likes, profile_terms, meaning.encoder)
+    learned = Learned(plan.settings, catalogue, backbone.fold_in, next_likes, profile_terms, meaning.encoder, sequence)
     if worker.leads:
         copy(items.weights, plan.draft / files.ENCODER)
         save_learned(learned, statistics, plan.draft)
@@ -118,30 +117,24 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
         workers=group.everyone(use),
         indexes=[figures for figures in group.everyone(index_figures) if figures],
     )
-    return FittedModel(learned, segment, sample, outcome)
+    return FittedModel(learned, segment, sample, in_time.later, outcome)
 
 
 def validate(worker: Worker, trial: FittedModel, fit: Fit) -> Outcome:
-    """Fit the scorers and any reranker on the validation rows, and score the test rows of raysys's own split."""
-    plan, (learned, users, sample, outcome) = worker.plan, trial
+    """Fit the scorer and any reranker on the validation rows, and score the test rows of raysys's own split."""
+    plan, (learned, users, sample, later, outcome) = worker.plan, trial
     release_memory()
-    validation_counts = worker.item_counts(sample.pairs.likes(Split.VALIDATION).matrix(len(learned.catalogue)))
-    replays = Replays(worker, learned, sample, validation_counts)
-    recommender = Recommender(learned, fit_scorers(worker, learned, users, sample, replays))
-    if worker.leads:
-        save_scorers(recommender.scorers, plan.validation)
+    validation = validation_of(worker, learned, users, sample, fit.holdout, later)
+    recommender = Recommender(learned, validation.fit_scorer())
     if plan.settings.rerank.enabled:
-        outcome.pools = fit_reranker(worker, recommender, sample, replays, plan.validation / files.RERANKER)
+        outcome.pools = fit_reranker(worker, recommender, validation, plan.validation / files.RERANKER)
     if fit.holdout.kind != "given":
-        outcome.held_out = score_test_rows(worker, recommender, users, sample) | {"split": fit.holdout.kind}
+        worker.reporter.stage("Scoring the held-out rows")
+        outcome.held_out = validation.results(recommender) | {"split": fit.holdout.kind}
+    scorer = validation.final_scorer(recommender.scorer)
+    if worker.leads:
+        save_scorer(scorer, plan.validation)
     return outcome
-
-
-def score_test_rows(worker: Worker, recommender: Recommender, users: Segment, sample: UserSample) -> dict[str, Any]:
-    worker.reporter.stage("Scoring the held-out rows")
-    ids, context, likes = held_out_users(worker, recommender.learned, users, sample.pairs.likes(Split.TEST))
-    scored = score_users(recommender, ids, context, likes, np.zeros(len(ids), int), HELD_OUT_K)
-    return summarise(pd.concat(worker.group.everyone(scored)), HELD_OUT_K)
 
 
 def fit_on_every_row(worker: Worker, fit: Fit) -> Outcome:
@@ -156,12 +149,12 @@ def fit_on_every_row(worker: Worker, fit: Fit) -> Outcome:
 
 
 def complete_draft(worker: Worker) -> None:
-    """Add the scorers and any reranker, of the validated fit or of the earlier model, and the figures on int8."""
+    """Add the scorer and any reranker, of the validated fit or of the earlier model, and the figures on int8."""
     plan, previous = worker.plan, worker.previous
     if previous:
-        save_scorers(previous.model.recommender.scorers, plan.draft)
+        save_scorer(previous.model.recommender.scorer, plan.draft)
     else:
-        copy(plan.validation / files.SCORERS, plan.draft / files.SCORERS)
+        copy(plan.validation / files.SCORER, plan.draft / files.SCORER)
     outcome = plan.read_outcome()
     outcome.int8 |= agreements(load_tensors(plan.draft / files.ENCODER))
     if plan.settings.rerank.enabled:

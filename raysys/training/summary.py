@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 SPLITS = {
     "given": "the table's split column",
     "random": "a fifth of the items and of the other rows, held out at random",
-    "time": "the newest fifth of the rows, and the items that first appear in it",
+    "order": "the last likes of some users, and some whole users and items",
+    "time": "a replay of the log's end, with no look-ahead",
 }
 LIKES, DISLIKES = "likes", "dislikes (hidden, not learned)"
 # The counts of the rows that became neither, and how each is worded.
@@ -90,4 +91,7 @@ def run_summary(manifest: Manifest, out: Location, seconds: float) -> str:
     if outcome.pools:
         pools = ", ".join(f"{pool or 'none'}: {ndcg:.4f}" for pool, ndcg in outcome.pools.items())
         lines.append(f"Validation NDCG@10 by the reranker's pool: {pools}")
-    return "\n".join(lines + (["On the held-out rows:", headline(outcome.held_out)] if outcome.held_out else []))
+    if outcome.held_out:
+        lines += ["Replaying the log's end:" if outcome.held_out.get("replayed") else "On the held-out rows:"]
+        lines += [headline(outcome.held_out)]
+    return "\n".join(lines)

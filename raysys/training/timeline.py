@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from raysys.data.pairs import Pairs
-from raysys.recommend.next_likes import SHOWN
+from raysys.recommend.next_likes import EARLY, SHOWN
 
 AHEAD = 10  # likes predicted
-EARLY = 12  # a user is new for about this many likes
 EARLY_SHARE = 0.25
 
 

@@ -1,4 +1,4 @@
-"""Each user's condensed training events, with which later ones are merged. One file for each range of users."""
+"""Each user's training events, with which later ones are merged. One file for each range of users."""
 
 from pathlib import Path
 

@@ -6,6 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from raysys.data.history import NOTHING, History
+
+NO_EVENTS = NOTHING._replace(item=np.zeros(0, np.int32))
+
 
 def likes_of(history: sparse.csr_array) -> sparse.csr_array:
     return history.maximum(0)
@@ -17,8 +21,17 @@ class FittedUsers(NamedTuple):
     history: sparse.csr_array  # [users, items], negative for a dislike
     vectors: np.ndarray  # [users, vocabulary's width]
     embeddings: np.ndarray  # [users, backbone's width]
+    events: History = NO_EVENTS  # that the history came from, by position and catalogue row
+
+    def with_events(self, events: History) -> "FittedUsers":
+        """Only those of fitted pairs count."""
+        user, item = self.history.nonzero()
+        is_fitted = np.isin((events.user.astype(np.int64) << 32) + events.item, (user.astype(np.int64) << 32) + item)
+        return self._replace(events=events.where(is_fitted))
 
     @classmethod
     def combined(cls, answers: Sequence["FittedUsers"]) -> "FittedUsers":
         """From several owners' answers about the same users. A user is zero in all but their owner's."""
-        return cls(*(sum(column[1:], column[0]) for column in zip(*answers, strict=True)))
+        *arrays, events = zip(*answers, strict=True)
+        history, vectors, embeddings = (sum(column[1:], column[0]) for column in arrays)
+        return cls(history, vectors, embeddings, History.joined(events))

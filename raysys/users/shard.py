@@ -22,9 +22,6 @@ class Owner(Protocol):
     def look_up(self, ids: Sequence[str | None]) -> FittedUsers:
         """The users that it owns, and zeros for the others."""
 
-    def events(self, ids: Sequence[str | None]) -> History:
-        """What the users that it owns had done by training. Its users are positions in `ids`, and its items are ids."""
-
     def most_active(self, count: int) -> list[tuple[int, str]]:
         """At least the `count` users with most likes, each after their number of likes."""
 
@@ -54,14 +51,13 @@ class UserShard(NamedTuple):
         return join([segment.search(items, k, with_embeddings, excluded) for segment in self.segments], k)
 
     def look_up(self, ids: Sequence[str | None]) -> FittedUsers:
-        return FittedUsers.combined([segment.look_up(ids, len(self.item_ids)) for segment in self.segments])
-
-    def events(self, ids: Sequence[str | None]) -> History:
+        found = FittedUsers.combined([segment.look_up(ids, len(self.item_ids)) for segment in self.segments])
         if self.stored_events is None:
-            found = events_from_format_2(self.look_up(ids).history)
-        else:
-            found = self.stored_events.of(self.rows(ids))
-        return found._replace(item=self.item_ids.take(found.item).to_numpy(zero_copy_only=False))
+            return found._replace(events=events_from_format_2(found.history))
+        return found.with_events(self.stored_events.of(self.rows(ids)))
+
+    def with_item_ids(self, events: History) -> History:
+        return events._replace(item=self.item_ids.take(events.item).to_numpy(zero_copy_only=False))
 
     def most_active(self, count: int) -> list[tuple[int, str]]:
         return [user for segment in self.segments for user in segment.directory.most_active(count)]

@@ -69,25 +69,18 @@ def expected(events):
 @settings(max_examples=300)
 @given(EVENTS)
 def test_any_events_follow_the_reference(events):
-    assert found(history(events)) == found(history(events).condensed()) == expected(events)
+    assert found(history(events)) == expected(events)
 
 
 @settings(max_examples=300)
 @given(EVENTS, EVENTS, st.integers(0, 30))
 def test_news_counts_once_whether_or_not_the_model_was_trained_on_some_of_it(log, live, exported):
     live = [(*event[:3], 10 + number) for number, event in enumerate(live)]
-    trained = history(log + live[:exported]).condensed()
+    trained = history(log + live[:exported])
     assert found(trained) | found(trained.merge(history(live))) == expected(log + live)
 
 
-def test_later_opinions_keep_their_own_order_and_count_the_trained_events():
-    trained = History.of([0, 0], ["a", "b"], [Action.DISLIKE, Action.LIKE], [-1, 2], [1, 2])
-    news = History.of([0, 1, 0, 0], ["b", "c", "d", "a"], Action.VIEW, 1, [np.nan, 5, 7, 6])
-    opinions = news.opinions_after(trained)
-    assert list(zip(opinions.user, opinions.item, np.sign(opinions.weight), strict=True)) == [
-        (1, "c", 1),
-        (0, "a", -1),
-        (0, "d", 1),
-        (0, "b", 1),
-    ]
-    assert opinions.latest(2).item.tolist() == ["c", "d", "b"]
+def test_the_latest_items_come_with_all_their_events_and_those_without_a_time_are_the_newest():
+    news = History.of([0, 1, 0, 0, 0], ["b", "c", "d", "a", "d"], Action.VIEW, 1, [np.nan, 5, 7, 6, 8])
+    assert news.latest(2).item.tolist() == ["c", "d", "d", "b"]
+    assert not len(news.latest(0).item)

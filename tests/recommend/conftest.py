@@ -1,11 +1,23 @@
+import numpy as np
 import pytest
+import torch
 
-from raysys.data.history import NOTHING, History
+from raysys.data.actions import Action
+from raysys.data.history import History
+from raysys.data.instants import DAY
 from raysys.data.patch import ItemPatch
+from raysys.items.columns import Column
+from raysys.items.likes import NO_LIKES, Pace
+from raysys.items.trends import Trends
 from raysys.items.updates import ItemUpdate
 from raysys.model.audiences import simulate
 from raysys.recommend.context import UserContext
+from raysys.recommend.recommender import Recommender
+from raysys.recommend.scorer import Scorer
+from raysys.recommend.sequence import SequenceModel
+from raysys.recommend.signals import Needs, priors
 
+START = 1.7e9
 USERS = {
     "camping-fan-0": "",
     "nobody": "",
@@ -16,12 +28,33 @@ USERS = {
 }
 
 
+def in_time(stored):
+    """The stored model with every signal at its prior, an untrained sequence model and two later items."""
+    learned, texts = stored.new_recommender().learned, ["Compact tent", "Vintage guitar"]
+    catalogue = learned.catalogue
+    torch.manual_seed(0)
+    sequence = SequenceModel(catalogue.columns.features.width).eval().requires_grad_(False)
+    catalogue.columns = catalogue.columns._replace(sequence=Column(sequence.from_text(catalogue.columns.features.base)))
+    catalogue.trends = Trends.of(NO_LIKES, Pace(20, DAY, 100 * DAY, 32))
+    for text, placed in zip(texts, stored.place(*next(simulate(stored, texts))), strict=True):
+        placed["sequence"] = sequence.from_text(torch.tensor(placed["features"])).numpy()
+        catalogue.update(ItemUpdate(ItemPatch(text, text, published=START + 10 * DAY), placed))
+    return Recommender(learned._replace(sequence=sequence), Scorer(priors(Needs.TIMES)))
+
+
+def traffic(ids, seed, days=(0, 30), count=600):
+    """Of anyone, by id."""
+    random = np.random.default_rng(seed)
+    users = random.choice(np.array([*USERS, *(f"visitor {it}" for it in range(40))], dtype=object), count)
+    items, actions = random.choice(np.array(ids, dtype=object), count), random.choice(len(Action), count)
+    weights = np.where(np.isin(actions, [Action.SKIP, Action.RETURN, Action.DISLIKE]), -1, actions != Action.UNCART)
+    return History.of(users, items, actions, weights, START + DAY * random.uniform(*days, count))
+
+
 @pytest.fixture(scope="module")
 def recommender(stored):
-    """With two later items."""
-    recommender, texts = stored.new_recommender(), ["Compact tent", "Vintage guitar"]
-    for text, placed in zip(texts, stored.place(*next(simulate(stored, texts))), strict=True):
-        recommender.catalogue.update(ItemUpdate(ItemPatch(text, text), placed))
+    recommender = in_time(stored)
+    recommender.catalogue.observe(traffic(recommender.catalogue.ids, 0))
     return recommender
 
 
@@ -30,5 +63,5 @@ def users(stored, recommender):
     """One of each sort."""
     ids = recommender.catalogue.ids
     news = History.named([3, 3, 4, *[5] * 12], [ids[0], "Compact tent", ids[1], *ids[:12]])
-    later = news._replace(user=news.user.astype(int)).opinions_after(NOTHING)
+    later = news._replace(user=news.user.astype(int), time=START + DAY * np.arange(len(news.user)))
     return UserContext.of(recommender.learned, stored.shard.look_up(list(USERS)), list(USERS.values()), later)

@@ -41,7 +41,7 @@ def test_a_mixed_batch_equals_its_users_alone_and_names_the_evidence(model):
     together = model.recommend(users, k=4, history=history)
     assert together["evidence"][::4].tolist() == [
         "popularity",
-        "fitted",
+        "fitted+profile",
         "history+profile",
         "fitted+history",
         "history",

@@ -4,13 +4,18 @@ import numpy as np
 import pytest
 import torch
 
+from raysys.config.verbs import ListOptions
+from raysys.data.history import History, UsersEvents
+from raysys.data.instants import DAY
 from raysys.errors import InputError
 from raysys.recommend.candidates import Candidates
+from raysys.recommend.context import UserContext
 from raysys.recommend.retrievers import RETRIEVERS
 from raysys.recommend.signals import SIGNALS, compute
+from tests.recommend.conftest import START, USERS, in_time, traffic
 
 every_signal = pytest.mark.parametrize("name", [signal.name for signal in SIGNALS])
-ALL_RETRIEVERS = {name: retriever for own in RETRIEVERS.values() for name, retriever in own.items()}
+ALL_RETRIEVERS = {name: retriever for name, (retriever, _) in RETRIEVERS.items()}
 
 
 def values(name, recommender, users, rows=None):
@@ -34,6 +39,27 @@ def test_a_pairs_signal_depends_on_no_other_user_or_candidate(name, count, recom
     for user in range(len(users)):
         alone = values(name, recommender, users.take(np.array([user])), rows[[user]])
         torch.testing.assert_close(alone[0], of_all[user, rows[user]], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_changing_the_events_after_a_moment_changes_no_signal_for_that_moment(stored, seed):
+    at, found = START + 20 * DAY, []
+    for future in range(3):
+        recommender = in_time(stored)
+        ids = recommender.catalogue.ids
+        later = traffic(ids, [seed, future], (20.001, 30), 2000 * future)
+        events = History.joined([later, traffic(ids, seed, (0, 20))])
+        recommender.catalogue.observe(events)
+        fitted, news = stored.shard.look_up(list(USERS)), UsersEvents(events).of(list(USERS))
+        users = UserContext.of(recommender.learned, fitted, list(USERS.values()), news, at)
+        found.append({signal.name: values(signal.name, recommender, users) for signal in SIGNALS})
+        found[-1]["repeats"] = recommender.rank(
+            users, ListOptions(60, repeats="allow"), recommender.catalogue.available
+        ).scores
+    torch.testing.assert_close(found[1], found[0])
+    torch.testing.assert_close(found[2], found[0])
+    now = UserContext.of(recommender.learned, fitted, list(USERS.values()), news)
+    assert not values("trend", recommender, now).allclose(found[0]["trend"])
 
 
 def test_no_two_signals_share_a_name_and_an_unknown_one_is_named(recommender, users):

@@ -11,6 +11,7 @@ from raysys.data.pairs import Pairs
 from raysys.errors import InputError
 from raysys.platform.rows import range_files, read_table
 from raysys.training import prepare as preparing
+from raysys.training.pairs import read_pairs
 from raysys.training.prepare import prepare
 from raysys.training.ray_data import quietly
 from raysys.training.samples import item_samples, plan_holdout
@@ -62,7 +63,7 @@ def test_test_rows_leave_no_trace(whole, tmp_path):
 
 def test_a_random_split_follows_the_paper_on_any_worker(whole):
     log, pairs = whole
-    holdout = plan_holdout(log, SETTINGS)
+    holdout = plan_holdout(log, SETTINGS.with_values({"data.split": "random"}))
     split = holdout.apply(pairs)
     fitted, validated, tested = (set(split.likes(kind).item) for kind in Split)
     assert len(validated - fitted) == len(tested - fitted) == 8
@@ -73,12 +74,33 @@ def test_a_random_split_follows_the_paper_on_any_worker(whole):
     np.testing.assert_array_equal(last.split, split.split[split.user >= 150])
 
 
-def test_a_split_by_time_fits_only_the_past(whole):
-    log, pairs = whole
-    split = plan_holdout(log, SETTINGS.with_values({"data.split": "time"})).apply(pairs)
-    fitted = split.split == Split.TRAIN
-    assert split.time[fitted].max() < split.time[~fitted].min()
+def test_a_log_with_times_is_fitted_on_its_past_as_that_was_known_then(whole, tmp_path):
+    holdout = plan_holdout(whole[0], SETTINGS)
+    split = read_pairs(whole[0].folder, range(whole[0].users), holdout)
+    fitted, tested = split.split == Split.TRAIN, split.split == Split.TEST
+    assert split.time[fitted].max() < holdout.cutoff < holdout.tests_from <= split.time[tested].min()
     assert set(split.likes(Split.TEST).item) - set(split.item[fitted])
+
+    regrets = INTERACTIONS[::3].assign(type="dislike", timestamp=holdout.cutoff)
+    log, _ = prepared(pd.concat([INTERACTIONS, regrets]), tmp_path)
+    assert read_pairs(log.folder, range(log.users), holdout).likes(Split.TRAIN).table() == split.likes(0).table()
+
+
+def test_a_log_with_only_an_order_holds_out_users_last_likes_and_one_with_none_random_ones(local_ray, tmp_path):
+    in_order = INTERACTIONS.sort_values("timestamp").drop(columns="timestamp")
+    log, pairs = prepared(in_order.assign(position=in_order.groupby("user_id").cumcount()), tmp_path / "order")
+    holdout = plan_holdout(log, SETTINGS)
+    held = pd.DataFrame({"user": pairs.user, "is_held": holdout.by_pair(pairs) != Split.TRAIN}).groupby("user")[
+        "is_held"
+    ]
+    assert holdout.kind == "order" and held.is_monotonic_increasing.all()
+    assert 0.05 < held.all().mean() < 0.2 and 0.4 < held.any().mean() < 0.7
+
+    for name, table in {"none": in_order, "one": in_order.assign(timestamp="2024-03-01")}.items():
+        log, _ = prepared(table, tmp_path / name)
+        assert plan_holdout(log, SETTINGS).kind == "random"
+        with pytest.raises(InputError, match="split=time needs a timestamp on most rows, and several"):
+            plan_holdout(log, SETTINGS.with_values({"data.split": "time"}))
 
 
 def test_a_bad_row_deep_in_the_log_is_named(local_ray, tmp_path):

@@ -5,6 +5,7 @@ that shape. To add one, write it in a file of this folder, and list it below.
 """
 
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from functools import cache
 from pkgutil import resolve_name
 from typing import NamedTuple
@@ -13,42 +14,71 @@ from torch import Tensor
 
 from raysys.errors import InputError
 from raysys.recommend.candidates import Candidates
-from raysys.recommend.context import Cohort, UserContext
+from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 
 SignalFunction = Callable[[Learned, UserContext, Candidates], Tensor]
 
 
-class Signal(NamedTuple):
-    """`known` and `new` are the weight that each cohort's scorer starts from, or None if it goes without the signal."""
+class Needs(IntEnum):
+    """What a log must tell of its events. Each implies those before it."""
 
+    NOTHING = 0
+    ORDER = 1
+    TIMES = 2
+
+
+class Signal(NamedTuple):
     file: str
     name: str  # of the function; a model stores it with its weights
-    known: float | None = None
-    new: float | None = None
+    prior: float = 0.0  # the weight that the scorer starts from
+    needs: Needs = Needs.NOTHING
 
 
 SIGNALS = (
-    Signal("products", "audience", known=0.3, new=0.1),
-    Signal("products", "embeddings", known=0.3, new=0.1),
-    Signal("products", "regressed", known=0.3, new=0.1),
-    Signal("products", "borrowed", known=0.3, new=0.1),
-    Signal("neighbours", "collaborative", known=0.3, new=0.1),
-    Signal("neighbours", "semantic", known=0.3, new=0.1),
-    Signal("neighbours", "lexical", known=0.3, new=0.1),
-    Signal("counts", "popularity", known=0.3, new=0.1),
-    Signal("counts", "activity", known=0.0, new=0.0),
-    Signal("sequence", "next_likes", new=0.8),
-    Signal("text", "history_similarity", new=0.1),
-    Signal("text", "profile_similarity", new=0.5),
-    Signal("text", "bm25", new=0.1),
-    Signal("text", "novelty", new=0.0),
+    Signal("products", "audience", 0.3),
+    Signal("products", "embeddings", 0.2),
+    Signal("products", "regressed", 0.2),
+    Signal("products", "borrowed", 0.1),
+    Signal("neighbours", "collaborative", 0.2),
+    Signal("neighbours", "semantic", 0.2),
+    Signal("neighbours", "lexical", 0.2),
+    Signal("counts", "popularity", 0.3),
+    Signal("counts", "activity"),
+    Signal("counts", "fitted"),
+    Signal("counts", "fame"),
+    Signal("sequence", "next_likes", 0.3),
+    Signal("text", "history_similarity", 0.1),
+    Signal("text", "profile_similarity", 0.5),
+    Signal("text", "bm25", 0.1),
+    Signal("text", "novelty"),
+    Signal("peers", "peers", 0.1),
+    Signal("sequence", "sequence", 0.6, Needs.ORDER),
+    Signal("text", "near_last_likes", 0.1, Needs.ORDER),
+    Signal("text", "near_recent_likes", 0.1, Needs.ORDER),
+    Signal("text", "nearest_like", 0.0, Needs.ORDER),
+    Signal("neighbours", "collaborative_lately", 0.1, Needs.ORDER),
+    Signal("neighbours", "lexical_lately", 0.1, Needs.ORDER),
+    Signal("peers", "peers_of_last_likes", 0.1, Needs.ORDER),
+    Signal("text", "near_fresh_likes", 0.1, Needs.TIMES),
+    Signal("peers", "peers_now", 0.1, Needs.TIMES),
+    Signal("peers", "peers_lately", 0.1, Needs.TIMES),
+    Signal("trends", "burst", 0.1, Needs.TIMES),
+    Signal("trends", "trend", 0.3, Needs.TIMES),
+    Signal("trends", "rise", 0.3, Needs.TIMES),
+    Signal("trends", "season", 0.2, Needs.TIMES),
+    Signal("trends", "era", 0.0, Needs.TIMES),
+    Signal("trends", "count", 0.0, Needs.TIMES),
+    Signal("trends", "age", -0.2, Needs.TIMES),
+    Signal("trends", "exposure", -0.5, Needs.TIMES),
+    Signal("trends", "absence", 0.0, Needs.TIMES),
+    Signal("trends", "earliness", 0.0, Needs.TIMES),
 )
 
 
-def priors(cohort: Cohort) -> dict[str, float]:
-    """The signals that a new model fits for the cohort, with their starting weights."""
-    return {signal.name: prior for signal in SIGNALS if (prior := getattr(signal, cohort)) is not None}
+def priors(log_has: Needs) -> dict[str, float]:
+    """The signals that a new model fits, with their starting weights."""
+    return {signal.name: signal.prior for signal in SIGNALS if signal.needs <= log_has}
 
 
 def compute(names: Sequence[str], learned: Learned, users: UserContext, candidates: Candidates) -> list[Tensor]:

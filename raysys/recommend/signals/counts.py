@@ -9,10 +9,25 @@ from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 
 
+def log_likes(learned: Learned, users: UserContext) -> Tensor:
+    """[items]: of the fitted likes, which for a cold item are predicted from its text, and those since."""
+    return torch.logaddexp(learned.catalogue.columns.popularity.whole(), users.moment.news.log())
+
+
 def popularity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    """The log of the item's likes, predicted from its text if it is cold."""
-    return candidates.pick(learned.catalogue.columns.popularity.whole())
+    return candidates.pick(log_likes(learned, users))
 
 
 def activity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     return torch.from_numpy(np.log1p(users.activity)).float()[:, None]
+
+
+def fitted(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """Whether the user's vectors were fitted, and not only folded in."""
+    return torch.from_numpy(users.is_fitted).float()[:, None]
+
+
+def fame(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """How popular the user's items are."""
+    total = users.likes @ users.moment.likes.log1p().numpy()
+    return torch.from_numpy(total / np.maximum(users.activity, 1e-3)).float()[:, None]

@@ -13,12 +13,17 @@ from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
 
+COMPARED = 16  # of a user's last likes
+SQUASH = 100.0  # means of cubed cosines are linear below its inverse and logarithmic above
 
-class WordScores(NamedTuple):
-    """BM25, each [users, items]."""
 
-    of_profile: Tensor
-    of_query: Tensor  # which adds the texts of the last likes
+class Nearness(NamedTuple):
+    """Of each item to a user's last likes, each [users, items]."""
+
+    last: Tensor
+    recent: Tensor
+    fresh: Tensor
+    nearest: Tensor
 
 
 @once_per_batch
@@ -31,25 +36,61 @@ def profile_meaning(learned: Learned, users: UserContext) -> Tensor:
     return learned.profile_encoder.meaning_of(users.profiles)
 
 
-@once_per_batch
-def word_scores(learned: Learned, users: UserContext) -> WordScores:
-    catalogue = learned.catalogue
-    words = catalogue.bm25.queries([*users.profiles, *users.queries(catalogue.texts)])
-    return WordScores(*catalogue.sparse_products(_word_weights, words).split(len(users)))
+def word_scores(learned: Learned, texts: list[str]) -> Tensor:
+    """BM25 [texts, items]."""
+    return learned.catalogue.sparse_products(_word_weights, learned.catalogue.bm25.queries(texts))
 
 
 def history_similarity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     return learned.catalogue.columns.meaning.products(history_meaning(learned, users), candidates.rows)
 
 
+@once_per_batch
+def _nearness(learned: Learned, users: UserContext) -> Nearness:
+    meaning, found = learned.catalogue.columns.meaning, torch.zeros(4, len(users), len(learned.catalogue))
+    rows, times = (it[:, :COMPARED] for it in users.last)
+    back, windows = np.arange(rows.shape[1]), users.moment.windows_since(times)
+    weights = np.stack(np.broadcast_arrays(0.5**back, 0.9**back, 1 / (1 + windows)), 1) * (rows >= 0)[:, None]
+    weights[:, :2] /= weights[:, :2].sum(2, keepdims=True).clip(min=1e-9)
+    counts = (rows >= 0).sum(1)
+    for first in range(0, len(users), 16):
+        part = rows[first : first + 16]
+        cosines = meaning.products(meaning.gather(part[part >= 0]))
+        for user, own in enumerate(cosines.split(counts[first : first + 16].tolist()), first):
+            if len(own):
+                found[3, user] = own.amax(0)
+                found[:3, user] = torch.from_numpy(weights[user, :, : len(own)]).float() @ own.clamp_(min=0).pow_(3)
+    found[:3].mul_(SQUASH).log1p_()
+    return Nearness(*found)
+
+
+def near_last_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    return candidates.pick(_nearness(learned, users).last)
+
+
+def near_recent_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    return candidates.pick(_nearness(learned, users).recent)
+
+
+def near_fresh_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    return candidates.pick(_nearness(learned, users).fresh)
+
+
+def nearest_like(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    return candidates.pick(_nearness(learned, users).nearest)
+
+
 def profile_similarity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """It counts as far as the profile is novel. Training has already learned what its common terms mean."""
-    profile = _novelty(learned, users) * profile_meaning(learned, users)
-    return learned.catalogue.columns.meaning.products(profile, candidates.rows)
+    if not (novelty := _novelty(learned, users)).any():
+        return novelty
+    return learned.catalogue.columns.meaning.products(novelty * profile_meaning(learned, users), candidates.rows)
 
 
 def bm25(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return _novelty(learned, users) * candidates.pick(word_scores(learned, users).of_profile).log1p()
+    if not (novelty := _novelty(learned, users)).any():
+        return novelty
+    return novelty * candidates.pick(word_scores(learned, users.profiles)).log1p()
 
 
 def novelty(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:

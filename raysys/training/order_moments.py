@@ -1,0 +1,60 @@
+"""Users of a log that has only an order, at moments after which all of their likes are held out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from raysys.data.actions import Action
+from raysys.data.history import History
+from raysys.data.holdout import Holdout
+from raysys.data.interactions import Split
+from raysys.items.moment import Moment
+from raysys.platform.ranges import slices
+from raysys.platform.rows import spans
+from raysys.recommend.candidates import not_met
+from raysys.recommend.context import UserContext
+from raysys.recommend.fitting import Moments
+from raysys.recommend.learned import Learned
+from raysys.recommend.next_likes import EARLY
+from raysys.recommend.recommender import users_a_batch
+from raysys.training.moments import Judged, shown_profiles
+from raysys.training.timeline import AHEAD
+from raysys.training.user_sample import LookUp, UserSample
+
+DISCOUNT = 0.8  # of each further like ahead
+
+
+def order_moments(
+    learned: Learned,
+    sample: UserSample,
+    look_up: LookUp,
+    holdout: Holdout,
+    judged: Judged,
+    count: int,
+    stated_share: float,
+    random: np.random.Generator,
+) -> Iterator[Moments]:
+    """Up to `count`: of users who were held out whole, early on, and of the others within their last likes."""
+    pairs, catalogue = sample.pairs, learned.catalogue
+    is_kept = (pairs.split != Split.TEST) & (pairs.weight > 0)
+    is_ahead = holdout.by_pair(pairs) == Split.VALIDATION
+    order = np.lexsort((~is_ahead * -1.0 + pairs.draws(holdout.seed), np.nan_to_num(pairs.time), pairs.user))
+    order = order[is_kept[order]]
+    likes, is_ahead = pairs.where(order), is_ahead[order]
+    offsets = likes.offsets
+    earlier_ahead = np.cumsum(is_ahead) - np.append(0, np.cumsum(is_ahead))[offsets[likes.user]]
+    cuts = random.permutation(np.flatnonzero(is_ahead & (earlier_ahead <= EARLY)))[:count]
+    for batch in slices(len(cuts), users_a_batch(len(catalogue))):
+        users = likes.user[cuts[batch]]
+        owner, places = spans(offsets, users)
+        steps = places - cuts[batch][owner]
+        is_news, is_coming = (steps < 0) & (likes.split[places] == Split.VALIDATION), (steps >= 0) & (steps < AHEAD)
+        shown = places[is_news]
+        news = History.of(owner[is_news], likes.item[shown], Action.VIEW, 1.0, likes.time[shown])
+        liked = np.zeros((len(users), len(catalogue)), np.float32)
+        liked[owner[is_coming], likes.item[places[is_coming]]] = DISCOUNT ** steps[is_coming]
+        fitted = look_up(users)
+        profiles = shown_profiles(catalogue, [sample.profiles[it] for it in users], fitted, liked, stated_share, random)
+        context = UserContext.at_moment(learned, fitted, profiles, news, Moment.of(catalogue))
+        yield Moments(context, not_met(context, judged.items), torch.from_numpy(liked), (0.0, judged.log_cold_count))

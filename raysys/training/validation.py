@@ -1,0 +1,124 @@
+"""What each kind of split gives: moments to fit the scorer on, and results on its test rows."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from raysys.data.holdout import Holdout
+from raysys.data.interactions import Split
+from raysys.evaluation.protocol import score_users, summarise
+from raysys.evaluation.replay import Replay
+from raysys.evaluation.replayed import WINDOWS, by_user, score_windows
+from raysys.items.likes import Likes
+from raysys.recommend.fitting import LEAST_REPEATS, Moments
+from raysys.recommend.learned import Learned
+from raysys.recommend.recommender import Recommender
+from raysys.recommend.scorer import Scorer
+from raysys.training.moments import AsNew, Judged, after_training, held_out_users
+from raysys.training.order_moments import order_moments
+from raysys.training.pairs import read_events
+from raysys.training.scorers import ScorerFit
+from raysys.training.time_moments import time_moments
+from raysys.training.user_sample import UserSample, look_up_in
+from raysys.training.worker import Worker
+from raysys.users.segment import Segment
+
+STATED_SHARE = 0.25  # of the profiles are words from the coming likes
+FITTED_WINDOWS = 96
+UNANNOUNCED = 6  # one window in so many
+K = 20
+
+
+class Validation:
+    """For a random split or the table's own."""
+
+    def __init__(self, worker: Worker, learned: Learned, users: Segment, sample: UserSample, holdout: Holdout) -> None:
+        self.worker, self.learned, self.sample, self.holdout = worker, learned, sample, holdout
+        self.look_up = look_up_in(worker, users, sample, holdout.cutoff)
+        self.random = np.random.default_rng([learned.settings.seed, worker.group.rank, 1])
+        self.count = len(worker.group.share(worker.scored_users))
+        self.likes = worker.item_counts(sample.pairs.likes(Split.VALIDATION).matrix(len(learned.catalogue)))
+        self.judged, self.fit = Judged.of(learned.catalogue, self.likes > 0), ScorerFit(worker, learned)
+
+    def fit_scorer(self) -> Scorer:
+        return self.fit.learn(self.moments(), 2 * self.count)
+
+    def final_scorer(self, scorer: Scorer) -> Scorer:
+        """For the model that is kept, once the test rows have been scored."""
+        return scorer
+
+    def moments(self) -> Iterator[Moments]:
+        """This worker's part of about twice `count`."""
+        known = held_out_users(self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.VALIDATION))
+        as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(self.count, STATED_SHARE)
+        return chain(after_training(known.users, known.likes, self.judged), as_new)
+
+    def new_users(self, count: int) -> Iterator[Moments]:
+        """Moments for a reranker, which reads real profiles. Those of fitted users may be among them."""
+        return AsNew(self.worker, self.learned, self.sample, self.likes).moments(count, stated_share=0)
+
+    def results(self, recommender: Recommender) -> dict[str, Any]:
+        ids, users, likes = held_out_users(self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.TEST))
+        scored = score_users(recommender, ids, users, likes, np.zeros(len(ids), int), K)
+        return summarise(pd.concat(self.worker.group.everyone(scored)), K)
+
+
+class ValidationByOrder(Validation):
+    def moments(self) -> Iterator[Moments]:
+        return self._moments(2 * self.count, STATED_SHARE)
+
+    def new_users(self, count: int) -> Iterator[Moments]:
+        return self._moments(count, stated_share=0)
+
+    def _moments(self, count: int, stated_share: float) -> Iterator[Moments]:
+        parts = self.learned, self.sample, self.look_up, self.holdout, self.judged
+        return order_moments(*parts, count, stated_share, self.random)
+
+
+class ValidationByTime(Validation):
+    def __init__(
+        self, worker: Worker, learned: Learned, users: Segment, sample: UserSample, holdout: Holdout, later: Likes
+    ) -> None:
+        super().__init__(worker, learned, users, sample, holdout)
+        events = read_events(worker.plan.pairs, worker.rows[: len(sample.pairs.ids)])
+        self.replay = Replay(learned, later, events.where(events.time >= holdout.cutoff), self.look_up)
+        self.validation, self.test = (holdout.cutoff, holdout.tests_from), (holdout.tests_from, np.inf)
+
+    def fit_scorer(self) -> Scorer:
+        return self.fit.learn(self.moments(), self.count)
+
+    def final_scorer(self, scorer: Scorer) -> Scorer:
+        """A model that is fitted again on every row also learns from the newest moments."""
+        period = self.validation
+        if self.worker.plan.final:
+            scorer = self.fit.learn(self.moments_in(self.test, self.count, STATED_SHARE), self.count)
+            period = (self.holdout.cutoff, np.inf)
+        if self.learned.catalogue.trends.comebacks.sum() >= LEAST_REPEATS:
+            self.fit.learn_repeats(scorer, self.moments_in(period, self.count // 2, 0), self.count // 2)
+        return scorer
+
+    def moments(self) -> Iterator[Moments]:
+        return self.moments_in(self.validation, self.count, STATED_SHARE)
+
+    def new_users(self, count: int) -> Iterator[Moments]:
+        return self.moments_in(self.validation, count, stated_share=0)
+
+    def moments_in(self, period: tuple[float, float], count: int, stated_share: float) -> Iterator[Moments]:
+        windows = self.replay.windows(period, FITTED_WINDOWS, 1 + count // FITTED_WINDOWS, UNANNOUNCED)
+        return time_moments(self.learned, windows, self.sample.profiles, stated_share, self.random)
+
+    def results(self, recommender: Recommender) -> dict[str, Any]:
+        windows = self.replay.windows(self.test, WINDOWS, 1 + self.count // 2 // WINDOWS)
+        scored = score_windows(recommender, windows, self.sample.pairs.ids, K)
+        return summarise(by_user(pd.concat(self.worker.group.everyone(scored))), K) | {"replayed": True}
+
+
+def validation_of(
+    worker: Worker, learned: Learned, users: Segment, sample: UserSample, holdout: Holdout, later: Likes
+) -> Validation:
+    if holdout.kind == "time":
+        return ValidationByTime(worker, learned, users, sample, holdout, later)
+    return (ValidationByOrder if holdout.kind == "order" else Validation)(worker, learned, users, sample, holdout)
