@@ -100,6 +100,11 @@ class History(NamedTuple):
         """Those without a time stay."""
         return self.where(~(self.time >= moment))
 
+    def of_pairs(self, user: np.ndarray, item: np.ndarray) -> "History":
+        """The events of those pairs, where users and items are numbers."""
+        own, wanted = ((it.astype(np.int64) << 32) + rows for it, rows in ((self.user, self.item), (user, item)))
+        return self.where(np.isin(own, wanted))
+
     def latest(self, count: int) -> "History":
         """All events with the last `count` items that each user met. Events without a time are the newest."""
         events = self.where(self.time.argsort(kind="stable"))

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from raysys.data.history import History
 from raysys.data.interactions import Split
 from raysys.data.keys import draws
 from raysys.data.pairs import Pairs
@@ -54,12 +53,6 @@ class Holdout:
             return _split(is_test=is_last & (draw >= VALIDATED), is_held=is_last | (draw < NEWCOMERS))
         blocks = (pairs.draws(self.seed, slice(it, it + BLOCK)) for it in range(0, max(1, len(pairs.user)), BLOCK))
         return np.concatenate([_split((it >= HELD_OUT / 2) & (it < HELD_OUT), it < HELD_OUT) for it in blocks])
-
-    def as_at_cutoff(self, pairs: Pairs, events: History) -> Pairs:
-        """The `pairs` of these events, where those that began before the cutoff know nothing of what came after."""
-        user, item, weight, time = events.before(self.cutoff).opinions()
-        earlier = replace(pairs, user=user, item=item, weight=weight, split=np.zeros(len(user), np.int8), time=time)
-        return earlier.joined(pairs.where(pairs.time >= self.cutoff))
 
     def validates(self, keys: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Whether pairs that were not fitted may be validation rows, from each one's user key and item row."""

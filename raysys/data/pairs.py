@@ -42,17 +42,17 @@ class Pairs:
         flat = {name: pc.list_flatten(table[name]).to_numpy() for name in LISTS}
         return cls(pd.Index(table[USER].to_pandas()), table["key"].to_numpy(), user, **flat)
 
-    def where(self, chosen: np.ndarray) -> "Pairs":
+    def where(self, chosen: np.ndarray | slice) -> "Pairs":
         """The same users with some of their pairs."""
-        if chosen.dtype == bool and chosen.all():
+        if isinstance(chosen, np.ndarray) and chosen.dtype == bool and chosen.all():
             return self
         return Pairs(self.ids, self.keys, *(getattr(self, name)[chosen] for name in ("user", *LISTS)))
 
     def joined(self, later: "Pairs") -> "Pairs":
-        """With other pairs of the same users."""
+        """With later pairs of the same users."""
         columns = (np.concatenate([getattr(self, name), getattr(later, name)]) for name in ("user", *LISTS))
         both = Pairs(self.ids, self.keys, *columns)
-        return both.where(np.lexsort((both.item, both.time, both.user)))
+        return both.where(both.user.argsort(kind="stable"))
 
     def first(self, users: int) -> "Pairs":
         """Copied, so that the others can be freed."""

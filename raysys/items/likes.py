@@ -10,7 +10,7 @@ from raysys.data.keys import mix
 
 KEPT = 1 << 20  # likes; trends and peers know nothing of older ones
 WINDOWS = 160  # that a log is as long as, unless its items are short-lived or it is huge
-LIFETIMES = 4  # in a window, at most
+LIFETIMES = 10  # in a window, at most
 SHORTEST, LONGEST = 8, KEPT // 256  # windows, in likes
 FEW_ARRIVALS = 32
 

@@ -38,7 +38,7 @@ class Call(NamedTuple):
 
 def recommendations(model: LoadedModel, arguments: verbs.Recommend) -> Iterator[pd.DataFrame]:
     wanted, at = model.tables.item_filter(arguments), moment_asked(arguments.at)
-    events = model.tables.events(arguments.history).stamped(time.time())  # as the service does
+    events = model.tables.events(arguments.history).stamped(time.time() if at is None else at)
     call = Call(wanted, ListOptions.of(arguments), at, updates_from(model, arguments.items), events)
     size = owners_at_once(USERS_AT_ONCE, min(arguments.k, model.manifest.items + len(call.updates)))
     by_user = UsersEvents(events)

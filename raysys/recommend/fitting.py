@@ -19,7 +19,8 @@ RIVALS = 160
 SAMPLED = 64
 USERS_A_STEP = 256
 RATE = 0.04
-PULL = 8.0  # the precision of a Gaussian prior on the weights; it fades as users are added
+PULL = 2.0  # the precision of a Gaussian prior on the linear weights; it fades as users are added
+HIDDEN_PULL = 16.0  # the same, on the hidden units
 LEAST_REPEATS = 100  # from which the network for them is fitted
 
 
@@ -126,7 +127,7 @@ def _fit(
         loss = -(log_p * target[users]).sum(1).mean()
         penalty = sum(map(_squared_distance, networks, priors))
         optimiser.zero_grad()
-        (loss + PULL / 2 * penalty / len(target)).backward()
+        (loss + penalty / 2 / len(target)).backward()
         optimiser.param_groups[0]["lr"] = RATE * (1 - step / steps)
         optimiser.step()
     for network in networks:
@@ -148,6 +149,6 @@ def _standardise(network: ScoringNetwork, examples: Examples) -> None:
 
 
 def _squared_distance(network: ScoringNetwork, prior: Tensor) -> Tensor:
-    """From the network that is only the linear `prior`."""
-    linear = (network.linear - prior).square().sum()
-    return linear + network.inner.square().sum() + network.outer.square().sum() + network.level.square() / 16
+    """From the network that is only the linear `prior`, in units of each weight's prior spread."""
+    linear = (network.linear - prior).square().sum() + network.level.square() / 16
+    return PULL * linear + HIDDEN_PULL * (network.inner.square().sum() + network.outer.square().sum())

@@ -19,12 +19,11 @@ class LastLikes(NamedTuple):
     rows: np.ndarray  # -1 past a user's oldest
     times: np.ndarray
 
-    def weighted(self, weights: np.ndarray, items: int) -> sparse.csr_array:
-        """[users, items], from `weights` that broadcast to the rows."""
-        weights = np.broadcast_to(weights, self.rows.shape)
-        users, places = np.nonzero((self.rows >= 0) & (weights != 0))
+    def fading(self, step_back: float, items: int) -> sparse.csr_array:
+        """[users, items]: 1 for the newest, and `step_back` times as much for each before it."""
+        users, places = np.nonzero(self.rows >= 0)
         starts = np.append(0, np.bincount(users, minlength=len(self.rows)).cumsum())
-        columns = weights[users, places].astype(np.float32), self.rows[users, places], starts
+        columns = (step_back**places).astype(np.float32), self.rows[users, places], starts
         return sparse.csr_array(columns, (len(self.rows), items))
 
 
@@ -40,9 +39,8 @@ class Visits(NamedTuple):
         """Trained events of one time come in a random order, since a table's is often that of the ids."""
         trained = trained.stamped(-np.inf)
         trained = trained.where(mix(trained.time.view(np.uint64) ^ mix(trained.item)).argsort(kind="stable"))
-        events, (users, items) = History.joined([trained, later.stamped(np.inf)]), likes.shape
-        liked = np.repeat(np.arange(users), np.diff(likes.indptr)) * items + likes.indices
-        events = events.where((events.weight > 0) & np.isin(events.user * items + events.item, liked))
+        events, users = History.joined([trained, later.stamped(np.inf)]), likes.shape[0]
+        events = events.where(events.weight > 0).of_pairs(*likes.nonzero())
         events = events.where(np.lexsort((events.time, events.user)))
         return cls(np.append(0, np.bincount(events.user, minlength=users).cumsum()), events.item, events.time)
 

@@ -6,17 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raysys.data.history import History
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import Split
 from raysys.data.pairs import Pairs
 from raysys.items.likes import KEPT, NO_LIKES, Likes, Pace
 from raysys.items.trends import Trends
-from raysys.platform.ranges import slices
 from raysys.recommend.signals import Needs
 from raysys.training.pairs import read_events
 from raysys.training.worker import Worker
-
-USERS_AT_ONCE = 1 << 18
 
 
 class LogInTime(NamedTuple):
@@ -28,22 +26,28 @@ class LogInTime(NamedTuple):
 
 
 def read_log_in_time(worker: Worker, holdout: Holdout, pairs: Pairs) -> LogInTime:
-    items, fitted = len(worker.plan.items.ids), pairs.where(pairs.split == Split.TRAIN)
-    met, earlier, later = np.sort(fitted.user.astype(np.int64) * items + fitted.item), NO_LIKES, NO_LIKES
-    first_liked = np.full(items, np.inf)
-    for users in slices(len(worker.rows), USERS_AT_ONCE):
-        events = read_events(worker.plan.pairs, worker.rows[users])
-        events = events._replace(user=events.user + users.start).where(events.weight > 0)
-        own = met[slice(*met.searchsorted([users.start * items, users.stop * items]))]
-        before = events.before(holdout.cutoff)
-        before = before.where(np.isin(before.user * items + before.item, own))
-        after = events.where(events.time >= holdout.cutoff)
-        np.minimum.at(first_liked, before.item, np.nan_to_num(before.time))
-        earlier = _newest([earlier, Likes.of(pairs.keys[before.user], before.item, before.time, is_news=False)])
-        later = Likes.merged([later, Likes.of(pairs.keys[after.user], after.item, after.time, is_news=True)])
-    earlier, later = _newest(worker.group.everyone(earlier)), Likes.merged(worker.group.everyone(later))
+    earlier, later, first_liked = NO_LIKES, list[Likes](), np.full(len(worker.plan.items.ids), np.inf)
+    for events in read_events(worker.plan.pairs, worker.rows):
+        events = events.where(events.weight > 0).stamped(0)
+        before, after = _fitted(events.before(holdout.cutoff), pairs), events.where(events.time >= holdout.cutoff)
+        np.minimum.at(first_liked, before.item, before.time)
+        if len(earlier.time) == KEPT:
+            before = before.where(before.time > earlier.time[0])
+        if len(before.time):
+            earlier = _newest([earlier, Likes.of(pairs.keys[before.user], before.item, before.time, is_news=False)])
+        later.append(Likes.of(pairs.keys[after.user], after.item, after.time, is_news=True))
+    earlier, everyones_later = _newest(worker.group.everyone(earlier)), Likes.merged(worker.group.chained(later))
     first_liked = np.nan_to_num(np.min(worker.group.everyone(first_liked), 0), posinf=0)
-    return LogInTime(Trends.of(earlier, _pace(worker, earlier, later)), torch.from_numpy(first_liked), later)
+    trends = Trends.of(earlier, _pace(worker, earlier, everyones_later))
+    return LogInTime(trends, torch.from_numpy(first_liked), everyones_later)
+
+
+def _fitted(events: History, pairs: Pairs) -> History:
+    """Those of pairs that are not held out."""
+    if not len(events.user):
+        return events
+    own = pairs.where(slice(*pairs.user.searchsorted([events.user.min(), events.user.max() + 1])))
+    return events.of_pairs(*(column[own.split == Split.TRAIN] for column in (own.user, own.item)))
 
 
 def _newest(parts: list[Likes]) -> Likes:

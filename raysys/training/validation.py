@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from raysys.data.history import History
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import Split
 from raysys.evaluation.protocol import score_users, summarise
@@ -83,7 +84,7 @@ class ValidationByTime(Validation):
         self, worker: Worker, learned: Learned, users: Segment, sample: UserSample, holdout: Holdout, later: Likes
     ) -> None:
         super().__init__(worker, learned, users, sample, holdout)
-        events = read_events(worker.plan.pairs, worker.rows[: len(sample.pairs.ids)])
+        events = History.joined(list(read_events(worker.plan.pairs, worker.rows[: len(sample.pairs.ids)])))
         self.replay = Replay(learned, later, events.where(events.time >= holdout.cutoff), self.look_up)
         self.validation, self.test = (holdout.cutoff, holdout.tests_from), (holdout.tests_from, np.inf)
 

@@ -25,9 +25,7 @@ class FittedUsers(NamedTuple):
 
     def with_events(self, events: History) -> "FittedUsers":
         """Only those of fitted pairs count."""
-        user, item = self.history.nonzero()
-        is_fitted = np.isin((events.user.astype(np.int64) << 32) + events.item, (user.astype(np.int64) << 32) + item)
-        return self._replace(events=events.where(is_fitted))
+        return self._replace(events=events.of_pairs(*self.history.nonzero()))
 
     @classmethod
     def combined(cls, answers: Sequence["FittedUsers"]) -> "FittedUsers":

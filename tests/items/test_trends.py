@@ -85,5 +85,5 @@ def test_short_lived_items_make_a_short_window():
         Pace.of(Likes.of(number.astype(np.uint64), item, START + 60.0 * number, is_news=False), len(number))
         for item in (number % 100, number // 21)
     )
-    assert (lasting.window, news.window) == (400, 40)
-    assert (lasting.seconds, news.seconds) == pytest.approx((400 * 60, 40 * 60), rel=1e-3)
+    assert (lasting.window, news.window) == (400, 100)
+    assert (lasting.seconds, news.seconds) == pytest.approx((400 * 60, 100 * 60), rel=1e-3)

@@ -11,7 +11,6 @@ from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
 
 RARITY = 3.0  # the weight of a text neighbour with one like
-STEP_BACK = 0.6  # of a like's weight, for each later one
 SQUASH = 20.0  # sums are linear below its inverse and logarithmic above
 
 
@@ -34,22 +33,6 @@ def semantic(learned: Learned, users: UserContext, candidates: Candidates) -> Te
 def lexical(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """Among those nearest in spelling."""
     return candidates.pick(_sums(learned, users, _lexical_links))
-
-
-def collaborative_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(learned.catalogue.sparse_products(_collaborative_links, _last(learned, users), np.arcsinh))
-
-
-def lexical_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(learned.catalogue.sparse_products(_lexical_links, _last(learned, users), np.arcsinh))
-
-
-@once_per_batch
-def _last(learned: Learned, users: UserContext) -> sparse.csr_array:
-    """[users, trained items]."""
-    last = users.last.weighted(SQUASH * STEP_BACK ** np.arange(users.last.rows.shape[1]), len(learned.catalogue))
-    last.resize(len(users), len(learned.catalogue.trained))
-    return last
 
 
 def _sums(learned: Learned, users: UserContext, links: Layout) -> Tensor:

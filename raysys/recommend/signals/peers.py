@@ -31,13 +31,17 @@ def peers_lately(learned: Learned, users: UserContext, candidates: Candidates) -
     return candidates.pick(_liked(users, _of_all_likes(learned, users), 16))
 
 
-def peers_now(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(_liked(users, _of_all_likes(learned, users), 1))
+@once_per_batch
+def _of_last_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
+    return users.moment.peers(users.last.fading(STEP_BACK, len(learned.catalogue)))
 
 
 def peers_of_last_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    last = users.last.weighted(STEP_BACK ** np.arange(users.last.rows.shape[1]), len(learned.catalogue))
-    return candidates.pick(_liked(users, users.moment.peers(last), np.inf))
+    return candidates.pick(_liked(users, _of_last_likes(learned, users), np.inf))
+
+
+def peers_of_last_likes_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    return candidates.pick(_liked(users, _of_last_likes(learned, users), 4))
 
 
 def _liked(users: UserContext, peers: sparse.csr_array, half_life: float) -> Tensor:
