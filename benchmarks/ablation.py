@@ -7,7 +7,7 @@ lacks the rows that you report on. The scorer is fitted without a signal on half
 half if they have times, and scored on the others.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from raysys.data.pairs import Pairs
 from raysys.model import folder as files
 from raysys.model.loaded import LoadedModel
 from raysys.platform.group import Group
-from raysys.recommend.fitting import Examples, Moments, WarmAndCold, collect_examples, fit_scorer
+from raysys.recommend.fitting import Examples, fit_scorer
 from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals import priors
 from raysys.training.plan import Fit, Plan
@@ -65,25 +65,21 @@ def validation_again(model: LoadedModel, data: Path) -> Validation:
     return validation_of(worker, model.learned, users, sample, holdout, later)
 
 
-def halves(validation: Validation) -> tuple[list[WarmAndCold], list[WarmAndCold]]:
+def halves(validation: Validation) -> tuple[list[Examples], list[Examples]]:
     """Examples to fit, and others to score."""
 
-    def examples(moments: Iterable[Moments]) -> list[WarmAndCold]:
-        return collect_examples(validation.learned, priors(validation.worker.plan.log_has), moments)
-
+    validation.fit_scorer()
+    examples = validation.fit.examples
     if isinstance(validation, ValidationByTime):
-        return examples(validation.moments()), examples(validation.moments_in(validation.test, validation.count, 0))
-    batches = examples(validation.moments())
-    return batches[::2], batches[1::2]
+        return examples, validation.fit.collect(validation.moments_in(validation.test, validation.count, 0))
+    return examples[::2], examples[1::2]
 
 
-def quality(scorer: Scorer, batches: Sequence[WarmAndCold]) -> tuple[float, float]:
+def quality(scorer: Scorer, batches: Sequence[Examples]) -> tuple[float, float]:
     """NDCG, with ranks estimated from the sampled rivals, and the mean log-probability of a like."""
     ndcg, log_p = [], []
-    for kinds in batches:
-        scores = torch.cat([net(it.signals.float()) for net, it in zip(scorer.networks, kinds, strict=True)], 1)
-        log_counts, liked = (torch.cat([it[column] for it in kinds], 1) for column in (1, 2))
-        scores, order = scores.sort(1, descending=True)
+    for signals, log_counts, liked in batches:
+        scores, order = scorer.network(signals.float()).sort(1, descending=True)
         log_counts, liked = log_counts.gather(1, order), liked.gather(1, order)
         ranks = log_counts.exp().cumsum(1) - log_counts.exp()
         ideal = (liked.topk(K).values / torch.log2(torch.arange(K) + 2.0)).sum(1)
@@ -94,15 +90,15 @@ def quality(scorer: Scorer, batches: Sequence[WarmAndCold]) -> tuple[float, floa
     return float(torch.cat(ndcg).mean()), float(torch.cat(log_p).mean())
 
 
-def keeping(batches: Sequence[WarmAndCold], kept: Tensor) -> list[WarmAndCold]:
-    return [[Examples(kind.signals[kept], *kind[1:]) for kind in batch] for batch in batches]
+def keeping(batches: Sequence[Examples], kept: Tensor) -> list[Examples]:
+    return [batch._replace(signals=batch.signals[kept]) for batch in batches]
 
 
 def main(model: Path, data: Path, without: list[str] | None = None) -> None:
     validation = validation_again(raysys.load(model).loaded, data)
     (fitted, scored), every = halves(validation), priors(validation.worker.plan.log_has)
     print(f"| Without | NDCG@{K} | Log-probability |\n|---|---|---|")
-    for names in ["nothing", *(without or every)]:
+    for names in ["nothing", *(without or list(every)[:-1])]:
         kept = torch.from_numpy(~np.isin(list(every), names.split("+")))
         others = {name: prior for (name, prior), is_kept in zip(every.items(), kept, strict=True) if is_kept}
         scorer = fit_scorer(keeping(fitted, kept), others, 0, validation.learned.settings.ranking.steps)

@@ -1,5 +1,7 @@
 """Formats 2 to 4 had one scorer for fitted users and another for new ones. Their weights make one of today's."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 
@@ -11,42 +13,40 @@ KNOWN_SIGNALS = (
     *("audience", "embeddings", "regressed", "borrowed"),
     *("collaborative", "semantic", "lexical", "popularity", "activity"),
 )
-SIGNALS = (*KNOWN_SIGNALS, "next_likes", "history_similarity", "profile_similarity", "bm25", "novelty", "fitted")
+NEW_SIGNALS = (*KNOWN_SIGNALS, "next_likes", "history_similarity", "profile_similarity", "bm25", "novelty")
+SIGNALS = (*NEW_SIGNALS, "fitted", "cold")
 GATE = 256.0  # an input that holds a hidden unit at -1, and the scale at which a unit is as good as linear
 
 
 def scorer_from_format_4(saved: ModelFolder) -> Tensors:
-    """The state of a scorer whose hidden units are switched between the two by the signal `fitted`."""
-    state = {f"signals.{name}": torch.tensor(place) for place, name in enumerate(SIGNALS)}
-    for number, kind in enumerate(("warm", "cold")):
-        if saved.manifest.format == 4:
-            stored = load_tensors(saved.files / "scorers.safetensors")
-            known, new = under(f"known.{kind}.", stored), under(f"new.{kind}.", stored)
-        else:
-            known = under(f"{number}.", load_tensors(saved.files / "blend.safetensors"))
-            new = under(f"blend.{number}.", load_tensors(saved.files / files.NEXT_LIKES))
-        state |= prefixed(f"{kind}.", _switched(known if saved.manifest.settings.ranking.blend else new, new))
-    return state
+    """Each of the two had a network for warm items and one for cold. Here all four are hidden units of one network.
+
+    The signals `fitted` and `cold` switch off those of the other three. Below, an affine map is a row: a weight for
+    each signal, and then a constant.
+    """
+    fitted, cold, one = torch.eye(len(SIGNALS) + 1)[-3:]
+    units, outer = [], []
+    for is_fitted, is_cold in product((True, False), repeat=2):
+        network = _stored_network(saved, is_fitted and saved.manifest.settings.ranking.blend, is_cold)
+        mismatches = (one - fitted if is_fitted else fitted) + (one - cold if is_cold else cold)
+        linear, hidden = _affine(network)
+        # A unit that is switched off still gives -1, which a last one takes back.
+        units.append(torch.cat([hidden, linear[None] / GATE, 0 * one[None]]) - GATE * mismatches)
+        weights = torch.cat([network["outer"], torch.tensor([GATE])])
+        outer.append(torch.cat([weights, -weights.sum(0, keepdim=True)]))
+    maps, none = torch.cat(units), torch.zeros(len(SIGNALS))
+    state = {"centre": none, "spread": none + 1, "linear": none, "if_cold": none, "level": torch.tensor(0.0)}
+    state |= {"inner": maps[:, :-1], "shift": maps[:, -1], "outer": torch.cat(outer)}
+    return prefixed("network.", state) | {f"signals.{name}": torch.tensor(it) for it, name in enumerate(SIGNALS)}
 
 
-def _switched(known: Tensors, new: Tensors) -> Tensors:
-    """Each is one network's weights. Below, an affine map is a row: a weight for each signal, then a constant."""
-    (known_linear, known_units), (new_linear, new_units) = _affine(known), _affine(new)
-    fitted, one = torch.eye(len(SIGNALS) + 1)[-2:]
-    # One more unit adds, for a new user, what their linear term differs by.
-    new_units = torch.cat([new_units, (new_linear - known_linear)[None] / GATE])
-    new_outer = torch.cat([new["outer"], torch.tensor([GATE])])
-    units = torch.cat([known_units - GATE * (one - fitted), new_units - GATE * fitted])
-    linear = known_linear + known["outer"].sum() * (one - fitted) + new_outer.sum() * fitted
-    return {
-        "centre": torch.zeros(len(SIGNALS)),
-        "spread": torch.ones(len(SIGNALS)),
-        "linear": linear[:-1],
-        "level": linear[-1],
-        "inner": units[:, :-1],
-        "shift": units[:, -1],
-        "outer": torch.cat([known["outer"], new_outer]),
-    }
+def _stored_network(saved: ModelFolder, of_known_users: bool, is_cold: bool) -> Tensors:
+    if saved.manifest.format == 4:
+        name = f"{'known' if of_known_users else 'new'}.{'cold' if is_cold else 'warm'}."
+        return under(name, load_tensors(saved.files / "scorers.safetensors"))
+    if of_known_users:
+        return under(f"{is_cold:d}.", load_tensors(saved.files / "blend.safetensors"))
+    return under(f"blend.{is_cold:d}.", load_tensors(saved.files / files.NEXT_LIKES))
 
 
 def _affine(network: Tensors) -> tuple[Tensor, Tensor]:

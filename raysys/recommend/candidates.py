@@ -41,13 +41,6 @@ class Candidates(NamedTuple):
         """The first k, as the retrievers alone would rank them."""
         return self.best(-torch.arange(self.allowed.shape[1], dtype=torch.float32), k)
 
-    def within(self, items: Tensor) -> tuple[Tensor, Tensor]:
-        """The columns [m] in which some `items` [items] can be, and [users, m] where they are."""
-        if self.rows is None:
-            columns = items.nonzero()[:, 0]
-            return columns, items.new_ones(()).expand(len(self.allowed), len(columns))
-        return torch.arange(self.rows.shape[1]), items[self.rows]
-
 
 def not_met(users: UserContext, admitted: Tensor) -> Tensor:
     """[users, items]: the `admitted` [items] that are new to each user."""

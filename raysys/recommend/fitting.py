@@ -1,6 +1,5 @@
 """Fitting a scorer the way it is used: on retrieved candidates, against the likes that came next."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,10 +12,10 @@ from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.retrievers import DEPTH, retrieve
-from raysys.recommend.scorer import Scorer, ScoringNetwork, warm_and_cold
+from raysys.recommend.scorer import Scorer, ScoringNetwork
 
-RIVALS = 160
-SAMPLED = 64
+RIVALS = 128
+SAMPLED = 48
 USERS_A_STEP = 256
 RATE = 0.04
 PULL = 2.0  # the precision of a Gaussian prior on the linear weights; it fades as users are added
@@ -34,104 +33,101 @@ class Moments(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """For each user, some warm candidates or some cold ones."""
+    """For each user, some candidates."""
 
     signals: Tensor  # [signals, users, candidates], in float16
     log_counts: Tensor  # [users, candidates]: how many items a candidate stands for; -inf for none
     liked: Tensor  # [users, candidates]
 
-
-WarmAndCold = Sequence[Examples]
+    def beside(self, more: "Examples") -> "Examples":
+        """With more candidates of the same users."""
+        return Examples(*(torch.cat(both, -1) for both in zip(self, more, strict=True)))
 
 
 @torch.no_grad()
-def collect_examples(learned: Learned, priors: Mapping[str, float], batches: Iterable[Moments]) -> list[WarmAndCold]:
+def collect_examples(
+    learned: Learned, priors: Mapping[str, float], batches: Iterable[Moments], pilot: Scorer | None
+) -> list[Examples]:
+    """A `pilot` picks the rivals. With the priors' picks, a scorer learns that an unlikely candidate is a liked one."""
     prior, random = torch.tensor(list(priors.values())), torch.Generator().manual_seed(learned.settings.seed)
-    found: list[WarmAndCold] = []
+    found = []
     for moments in batches:
         candidates = retrieve(learned, moments.users, priors, moments.allowed, DEPTH)
         values = signals.compute(list(priors), learned, moments.users, candidates)
-        liked, both = candidates.pick(moments.liked), []
-        blocks = warm_and_cold(values, candidates, learned.catalogue.cold)
-        for block, log_count in zip(blocks, moments.log_counts, strict=True):
-            allowed = candidates.allowed[:, block.columns] & block.belongs
-            examples = _thinned(block.signals, liked[:, block.columns], allowed, prior, random)
-            both.append(examples._replace(log_counts=examples.log_counts + log_count))
-        found.append(both)
+        rough, liked = pilot.network(values) if pilot else _rough_scores(values, prior), candidates.pick(moments.liked)
+        is_cold, kinds = candidates.pick(learned.catalogue.cold), []
+        for belongs, log_count in zip((~is_cold, is_cold), moments.log_counts, strict=True):
+            examples = _thinned(values, rough, liked, candidates.allowed & belongs, random)
+            kinds.append(examples._replace(log_counts=examples.log_counts + log_count))
+        found.append(Examples.beside(*kinds))
     return found
 
 
-def collect_repeats(recommender: Recommender, batches: Iterable[Moments]) -> list[tuple[Examples, Tensor]]:
-    """The items that the users had had before, and how much they liked new ones instead [users]."""
+def collect_repeats(recommender: Recommender, batches: Iterable[Moments]) -> list[Examples]:
+    """The items that the users had had before, and as a last candidate all the new ones together."""
     prior, random, found = torch.tensor(list(repeats.PRIORS.values())), torch.Generator().manual_seed(0), []
     for moments in batches:
         had, values, _ = recommender.describe_repeats(moments.users, recommender.catalogue.available, moments.allowed)
-        examples = _thinned(values, had.pick(moments.liked), had.allowed, prior, random)
-        found.append((examples, (moments.liked * moments.allowed).sum(1)))
+        examples = _thinned(values, _rough_scores(values, prior), had.pick(moments.liked), had.allowed, random)
+        liked_instead = (moments.liked * moments.allowed).sum(1, keepdim=True)
+        found.append(examples.beside(Examples(examples.signals[..., :1], 0 * liked_instead, liked_instead)))
     return found
 
 
-def _thinned(values: Tensor, liked: Tensor, allowed: Tensor, prior: Tensor, random: torch.Generator) -> Examples:
-    """Each user's likes, their strongest rivals, and a sample of the rest. `values` is [signals, users, candidates]."""
+def _rough_scores(values: Tensor, prior: Tensor) -> Tensor:
+    """[users, candidates], from `values` [signals, users, candidates]."""
+    spread = values[:, :, :: 1 + values.shape[2] // 1024].std(2, correction=0).clamp(min=0.1)
+    return torch.einsum("su,sui->ui", prior[:, None] / spread, values)
+
+
+def _thinned(values: Tensor, rough: Tensor, liked: Tensor, allowed: Tensor, random: torch.Generator) -> Examples:
+    """Each user's likes, their strongest rivals, and a sample of the rest."""
     if (lacking := RIVALS - liked.shape[1]) > 0:
-        values, liked, allowed = (pad(it, (0, lacking)) for it in (values, liked, allowed))
-    users, count = liked.shape
-    spread = values[:, :, :: 1 + count // 1024].std(2, correction=0).clamp(min=0.1)
-    rough_scores = torch.einsum("su,sui->ui", prior[:, None] / spread, values)
-    likes_first = (rough_scores + 1e4 * (liked > 0)).masked_fill_(~allowed, -torch.inf)
-    top = likes_first.topk(RIVALS, sorted=False).indices
-    drawn = torch.randint(count, (users, SAMPLED), generator=random)
-    rest = allowed.scatter(1, top, False) & (liked == 0)
+        values, rough, liked, allowed = (pad(it, (0, lacking)) for it in (values, rough, liked, allowed))
+    top = (rough + 1e4 * (liked > 0)).masked_fill_(~allowed, -torch.inf).topk(RIVALS, sorted=False).indices
+    rest = (allowed.scatter(1, top, False) & (liked == 0)).cumsum(1, dtype=torch.int32)
+    places = (torch.rand(len(rest), SAMPLED, generator=random) * rest[:, -1:]).int()
+    drawn = torch.searchsorted(rest, places, right=True).clamp(max=rest.shape[1] - 1)
+    stands_for = torch.cat([allowed.gather(1, top), (rest[:, -1:] / SAMPLED).expand_as(drawn)], 1)
     chosen = torch.cat([top, drawn], 1)
-    stands_for = torch.cat([allowed.gather(1, top), rest.gather(1, drawn) * count / SAMPLED], 1)
     chosen_values = values.gather(2, chosen.expand(len(values), -1, -1))
     return Examples(chosen_values.half(), stands_for.log(), liked.gather(1, chosen) * (stands_for > 0))
 
 
-def fit_scorer(batches: Sequence[WarmAndCold], priors: Mapping[str, float], seed: int, steps: int) -> Scorer:
+def fit_scorer(batches: Sequence[Examples], priors: Mapping[str, float], seed: int, steps: int) -> Scorer:
     """With few users it stays near the `priors`."""
     scorer = Scorer(priors)
     if batches:
-        _fit(scorer.networks, [_joined(kind) for kind in zip(*batches, strict=True)], None, seed, steps)
+        _fit(scorer.network, _joined(batches), seed, steps, last_is_zero=False)
     return scorer
 
 
-def fit_repeats(batches: Sequence[tuple[Examples, Tensor]], seed: int, steps: int) -> ScoringNetwork:
+def fit_repeats(batches: Sequence[Examples], seed: int, steps: int) -> ScoringNetwork:
     """A network that gives the log-odds of an item that was had before, against all the new ones together."""
-    network = Scorer({"any": 0.0}).again
-    if sum(int(examples.liked.count_nonzero()) for examples, _ in batches) >= LEAST_REPEATS:
-        examples, liked_instead = zip(*batches, strict=True)
-        _fit([network], [_joined(examples)], torch.cat(liked_instead), seed, steps)
+    network = ScoringNetwork(list(repeats.PRIORS.values()), level=repeats.LEVEL)
+    if sum(int(examples.liked[:, :-1].count_nonzero()) for examples in batches) >= LEAST_REPEATS:
+        _fit(network, _joined(batches), seed, steps, last_is_zero=True)
     return network
 
 
-def _fit(
-    networks: Sequence[ScoringNetwork], kinds: Sequence[Examples], liked_instead: Tensor | None, seed: int, steps: int
-) -> None:
-    """Maximise each user's mean log-probability of their likes. Whatever they `liked_instead` has a score of 0."""
-    for network, examples in zip(networks, kinds, strict=True):
-        _standardise(network.requires_grad_(), examples)
-    priors = [network.linear.detach().clone() for network in networks]
-    outside = torch.zeros(len(kinds[0].liked), 1) if liked_instead is None else liked_instead[:, None]
-    log_outside = torch.full_like(outside, -math.inf if liked_instead is None else 0)
-    log_counts = torch.cat([*(examples.log_counts for examples in kinds), log_outside], 1).clamp(min=-1e4)
-    liked = torch.cat([*(examples.liked for examples in kinds), outside], 1)
-    target = liked / liked.sum(1, keepdim=True).clamp(min=1e-9)
+def _fit(network: ScoringNetwork, examples: Examples, seed: int, steps: int, *, last_is_zero: bool) -> None:
+    """Maximise each user's mean log-probability of their likes. The last candidate's score may be held at zero."""
+    _standardise(network, examples)
+    prior, log_counts = network.linear.clone(), examples.log_counts.clamp(min=-1e4)
+    target = examples.liked / examples.liked.sum(1, keepdim=True).clamp(min=1e-9)
+    is_scored = torch.ones(target.shape[1]).index_fill_(0, torch.tensor(-1), not last_is_zero)
 
-    optimiser = torch.optim.Adam([it for network in networks for it in network.parameters()], fused=True)
+    optimiser = torch.optim.Adam(network.requires_grad_().parameters(), fused=True)
     random = torch.Generator().manual_seed(seed)
     for step in range(steps):
         users = torch.randperm(len(target), generator=random)[:USERS_A_STEP]
-        scores = [network(it.signals[:, users].float()) for network, it in zip(networks, kinds, strict=True)]
-        log_p = (pad(torch.cat(scores, 1), (0, 1)) + log_counts[users]).log_softmax(1)
+        log_p = (network(examples.signals[:, users].float()) * is_scored + log_counts[users]).log_softmax(1)
         loss = -(log_p * target[users]).sum(1).mean()
-        penalty = sum(map(_squared_distance, networks, priors))
         optimiser.zero_grad()
-        (loss + penalty / 2 / len(target)).backward()
+        (loss + _squared_distance(network, prior) / 2 / len(target)).backward()
         optimiser.param_groups[0]["lr"] = RATE * (1 - step / steps)
         optimiser.step()
-    for network in networks:
-        network.requires_grad_(False)
+    network.requires_grad_(False)
 
 
 def _joined(batches: Sequence[Examples]) -> Examples:
@@ -150,5 +146,5 @@ def _standardise(network: ScoringNetwork, examples: Examples) -> None:
 
 def _squared_distance(network: ScoringNetwork, prior: Tensor) -> Tensor:
     """From the network that is only the linear `prior`, in units of each weight's prior spread."""
-    linear = (network.linear - prior).square().sum() + network.level.square() / 16
+    linear = (network.linear - prior).square().sum() + network.if_cold.square().sum() + network.level.square() / 16
     return PULL * linear + HIDDEN_PULL * (network.inner.square().sum() + network.outer.square().sum())

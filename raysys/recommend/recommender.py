@@ -65,7 +65,7 @@ class Recommender:
     @torch.no_grad()
     def score_these(self, users: UserContext, candidates: Candidates) -> Scored:
         values = signals.compute(self.scorer.signals, self.learned, users, candidates)
-        return Scored(users, candidates, self.scorer(values, candidates, self.catalogue.cold))
+        return Scored(users, candidates, self.scorer.network(values))
 
     def best(self, scored: Scored, options: ListOptions) -> Ranked:
         for rule in RULES:

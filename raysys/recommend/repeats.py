@@ -22,6 +22,7 @@ PRIORS = {
     "loyalty": 0.0,
     "activity": 0.0,
     "absence": 0.0,
+    "cold": 0.0,
 }
 LEVEL = -4.0  # that it starts from: about the score of a list's first new item
 LATELY = 32  # windows, in which a visit fades by half
@@ -52,6 +53,7 @@ def describe(users: UserContext, had: Candidates, log_odds: Tensor) -> Tensor:
         "comebacks": ((moment.comebacks + FEW) / (moment.likes + 1)).log()[rows],
         "trend": ((moment.momentum[2] + FEW) / (moment.momentum[4] + 1)).log()[rows],
         "loyalty": np.log((1 + visits) / (1 + np.diff(users.likes.indptr)))[:, None],
+        "cold": moment.catalogue.cold[rows],
         "activity": np.log1p(users.activity)[:, None],
         "absence": np.log(moment.windows_since(users.last.times[:, :1]) + FEW),
     }

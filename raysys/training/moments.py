@@ -54,12 +54,11 @@ class HeldOutUsers(NamedTuple):
     likes: sparse.csr_array  # [users, items], held out
 
 
-def held_out_users(worker: Worker, learned: Learned, look_up: LookUp, likes: Pairs) -> HeldOutUsers:
-    """This worker's part of the first users who have some of `likes`. Row order is a hash, so that is fair."""
+def held_out_users(worker: Worker, learned: Learned, look_up: LookUp, likes: Pairs, count: int) -> HeldOutUsers:
+    """This worker's first `count` users who have some of `likes`. Row order is a hash, so that is fair."""
     matrix = likes.matrix(len(learned.catalogue))
     rows = np.flatnonzero(np.diff(matrix.indptr))
-    on_earlier_workers = sum(worker.group.everyone(len(rows))[: worker.group.rank])
-    rows = rows[: max(0, worker.scored_users - on_earlier_workers)]
+    rows = rows[:count]
     return HeldOutUsers(likes.ids[rows], UserContext.of(learned, look_up(rows)), matrix[rows])
 
 

@@ -45,16 +45,18 @@ class Validation:
         self.judged, self.fit = Judged.of(learned.catalogue, self.likes > 0), ScorerFit(worker, learned)
 
     def fit_scorer(self) -> Scorer:
-        return self.fit.learn(self.moments(), 2 * self.count)
+        return self.fit.learn(self.moments, 2 * self.count)
 
     def final_scorer(self, scorer: Scorer) -> Scorer:
         """For the model that is kept, once the test rows have been scored."""
         return scorer
 
-    def moments(self) -> Iterator[Moments]:
-        """This worker's part of about twice `count`."""
-        known = held_out_users(self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.VALIDATION))
-        as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(self.count, STATED_SHARE)
+    def moments(self, count: int) -> Iterator[Moments]:
+        """Up to `count`: half of known users, and half of such users as they were when new."""
+        known = held_out_users(
+            self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.VALIDATION), count // 2
+        )
+        as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(count // 2, STATED_SHARE)
         return chain(after_training(known.users, known.likes, self.judged), as_new)
 
     def new_users(self, count: int) -> Iterator[Moments]:
@@ -62,14 +64,16 @@ class Validation:
         return AsNew(self.worker, self.learned, self.sample, self.likes).moments(count, stated_share=0)
 
     def results(self, recommender: Recommender) -> dict[str, Any]:
-        ids, users, likes = held_out_users(self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.TEST))
+        ids, users, likes = held_out_users(
+            self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.TEST), self.count
+        )
         scored = score_users(recommender, ids, users, likes, np.zeros(len(ids), int), K)
         return summarise(pd.concat(self.worker.group.everyone(scored)), K)
 
 
 class ValidationByOrder(Validation):
-    def moments(self) -> Iterator[Moments]:
-        return self._moments(2 * self.count, STATED_SHARE)
+    def moments(self, count: int) -> Iterator[Moments]:
+        return self._moments(count, STATED_SHARE)
 
     def new_users(self, count: int) -> Iterator[Moments]:
         return self._moments(count, stated_share=0)
@@ -89,20 +93,20 @@ class ValidationByTime(Validation):
         self.validation, self.test = (holdout.cutoff, holdout.tests_from), (holdout.tests_from, np.inf)
 
     def fit_scorer(self) -> Scorer:
-        return self.fit.learn(self.moments(), self.count)
+        return self.fit.learn(self.moments, self.count)
 
     def final_scorer(self, scorer: Scorer) -> Scorer:
         """A model that is fitted again on every row also learns from the newest moments."""
         period = self.validation
         if self.worker.plan.final:
-            scorer = self.fit.learn(self.moments_in(self.test, self.count, STATED_SHARE), self.count)
+            scorer = self.fit.learn(lambda count: self.moments_in(self.test, count, STATED_SHARE), self.count)
             period = (self.holdout.cutoff, np.inf)
         if self.learned.catalogue.trends.comebacks.sum() >= LEAST_REPEATS:
             self.fit.learn_repeats(scorer, self.moments_in(period, self.count // 2, 0), self.count // 2)
         return scorer
 
-    def moments(self) -> Iterator[Moments]:
-        return self.moments_in(self.validation, self.count, STATED_SHARE)
+    def moments(self, count: int) -> Iterator[Moments]:
+        return self.moments_in(self.validation, count, STATED_SHARE)
 
     def new_users(self, count: int) -> Iterator[Moments]:
         return self.moments_in(self.validation, count, stated_share=0)

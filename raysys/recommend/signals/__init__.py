@@ -10,6 +10,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from raysys.errors import InputError
@@ -47,6 +48,7 @@ SIGNALS = (
     Signal("counts", "activity"),
     Signal("counts", "fitted"),
     Signal("counts", "fame"),
+    Signal("counts", "cold"),
     Signal("sequence", "next_likes", 0.3),
     Signal("text", "history_similarity", 0.1),
     Signal("text", "profile_similarity", 0.5),
@@ -72,13 +74,17 @@ SIGNALS = (
 
 
 def priors(log_has: Needs) -> dict[str, float]:
-    """The signals that a new model fits, with their starting weights."""
-    return {signal.name: signal.prior for signal in SIGNALS if signal.needs <= log_has}
+    """The signals that a new model fits, with their starting weights. The scorer wants `cold` last."""
+    others = {signal.name: signal.prior for signal in SIGNALS if signal.needs <= log_has and signal.name != "cold"}
+    return others | {"cold": 0.0}
 
 
-def compute(names: Sequence[str], learned: Learned, users: UserContext, candidates: Candidates) -> list[Tensor]:
-    """[users, candidates] for each name."""
-    return [_function(name)(learned, users, candidates).expand(candidates.allowed.shape) for name in names]
+def compute(names: Sequence[str], learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """[names, users, candidates]."""
+    values = torch.empty(len(names), *candidates.allowed.shape)
+    for name, out in zip(names, values, strict=True):
+        out.copy_(_function(name)(learned, users, candidates))
+    return values
 
 
 @cache

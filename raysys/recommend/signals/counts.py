@@ -18,6 +18,11 @@ def popularity(learned: Learned, users: UserContext, candidates: Candidates) -> 
     return candidates.pick(log_likes(learned, users))
 
 
+def cold(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """Whether the model was fitted on no like of the item."""
+    return candidates.pick(learned.catalogue.cold.float())
+
+
 def activity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     return torch.from_numpy(np.log1p(users.activity)).float()[:, None]
 
