@@ -31,6 +31,10 @@ class Moment:
         return torch.from_numpy(self._by_row(self.trends.momentum)).float()
 
     @cached_property
+    def experience(self) -> Tensor:
+        return torch.from_numpy(self._by_row(self.trends.experience)).float()
+
+    @cached_property
     def news(self) -> Tensor:
         """[items]: the likes that the model was not fitted on."""
         return torch.from_numpy(self._by_row(self.trends.news)).float()
@@ -70,10 +74,11 @@ class Moment:
         """Of the site's likes. What has no time is the oldest."""
         return self.trends.likes_since(np.nan_to_num(times, nan=-np.inf)) / self.pace.window
 
-    def peers(self, liked: sparse.csr_array) -> sparse.csr_array:
+    def peers(self, liked: sparse.csr_array, most: int, power: int) -> sparse.csr_array:
         """`Trends.peers`, from weights [n, items]."""
         shape = liked.shape[0], self.catalogue.numbered
-        return self.trends.peers(sparse.csr_array((liked.data, self._numbers[liked.indices], liked.indptr), shape))
+        by_number = sparse.csr_array((liked.data, self._numbers[liked.indices], liked.indptr), shape)
+        return self.trends.peers(by_number, most, power)
 
     def liked_by(self, peers: sparse.csr_array, half_life: float) -> Tensor:
         """[n, items]."""

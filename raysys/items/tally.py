@@ -3,11 +3,13 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from raysys.items.likes import Likes, are_first
 
 HALF_LIVES = (0.25, 1.0, 4.0, 16.0, 64.0, np.inf)  # in windows
+SEASON = 16.0  # the one of them by which `experience` fades
 
 
 class Tally:
@@ -32,6 +34,14 @@ class Tally:
     def momentum(self) -> np.ndarray:
         """[HALF_LIVES, items]: the faded likes, at the stretch's end."""
         return np.stack([np.bincount(self.likes.item, self.fading(self._since, it), self.items) for it in HALF_LIVES])
+
+    @cached_property
+    def experience(self) -> np.ndarray:
+        """[items]: the faded likes, each times the log of how many items its user had liked by then."""
+        user = self.users[1]
+        added_here = np.bincount(user[self.is_new_pair], minlength=self.user_count)
+        so_far = (self.sizes - added_here)[user] + pd.Series(self.is_new_pair).groupby(user).cumsum().to_numpy()
+        return np.bincount(self.likes.item, self.fading(self._since, SEASON) * np.log1p(so_far), self.items)
 
     @cached_property
     def news(self) -> np.ndarray:

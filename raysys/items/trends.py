@@ -6,10 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from raysys.items.likes import KEPT, Likes, Pace
-from raysys.items.tally import HALF_LIVES, Tally
+from raysys.items.tally import HALF_LIVES, SEASON, Tally
 
 TAIL = 1 << 13  # likes that are added up again when one more comes
-PEERS = 200
 
 
 class Trends:
@@ -81,6 +80,16 @@ class Trends:
         return self._padded(self.settled.momentum * fading) + self._padded(self.tail.momentum)
 
     @cached_property
+    def experience(self) -> np.ndarray:
+        """[items]: how much more the users who liked each of late had liked than most do, in logs."""
+        settled = self.settled.experience * self.settled.fading(len(self.tail), SEASON)
+        total, likes = (
+            self._padded(settled) + self._padded(self.tail.experience),
+            self.momentum[HALF_LIVES.index(SEASON)],
+        )
+        return (total - likes * total.sum() / max(likes.sum(), 1e-9)) / (likes + 1)
+
+    @cached_property
     def news(self) -> np.ndarray:
         return self._padded(self.settled.news) + self._padded(self.tail.news)
 
@@ -92,18 +101,18 @@ class Trends:
     def first_times(self) -> np.ndarray:
         return np.fmin(self._padded(self.settled.first_times, np.nan), self._padded(self.tail.first_times, np.nan))
 
-    def peers(self, liked: sparse.csr_array) -> sparse.csr_array:
-        """[n, users]: for weights of items [n, any number], the squared cosines of the users who overlap most.
+    def peers(self, liked: sparse.csr_array, most: int, power: int) -> sparse.csr_array:
+        """[n, users]: for weights of items [n, any number], a power of the cosines of the users who overlap `most`.
 
         Each counts by its lead over the last of them, so that a tie for that place decides nothing.
         """
         overlaps = [_resized(liked, part.items) @ part.likers for part in (self.settled, self.tail)]
         peers = _resized(overlaps[0], self.tail.user_count) + overlaps[1]
         own_sizes = np.repeat(liked.power(2).sum(1), np.diff(peers.indptr))
-        peers.data = (peers.data**2 / (own_sizes * self.tail.sizes[peers.indices])).astype(np.float32)
+        peers.data = (peers.data / np.sqrt(own_sizes * self.tail.sizes[peers.indices], dtype=np.float32)) ** power
         for cosines in np.split(peers.data, peers.indptr[1:-1]):
-            if len(cosines) > PEERS:
-                np.maximum(cosines - np.partition(cosines, -PEERS)[-PEERS], 0, out=cosines)
+            if len(cosines) > most:
+                np.maximum(cosines - np.partition(cosines, -most)[-most], 0, out=cosines)
         peers.eliminate_zeros()
         return peers
 

@@ -19,7 +19,6 @@ LIKED = sparse.csr_array(np.array([[1, 1, 0, 0, 0, 0], [0, 0, 0, 0, 0.5, 1], [0]
 def small_limits():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "TAIL", 16)
-        patch.setattr(module, "PEERS", 3)
         yield
 
 
@@ -30,9 +29,16 @@ def likes_of(events):
 
 
 def all_it_says(trends):
-    peers = [trends.liked_by(trends.peers(LIKED), half_life).toarray() for half_life in (1.0, np.inf)]
+    peers = [trends.liked_by(trends.peers(LIKED, 3, 2), half_life).toarray() for half_life in (1.0, np.inf)]
     said = np.vstack(
-        [trends.momentum, trends.news, trends.comebacks, np.nan_to_num(trends.first_times) / START, *peers]
+        [
+            trends.momentum,
+            trends.experience,
+            trends.news,
+            trends.comebacks,
+            np.nan_to_num(trends.first_times) / START,
+            *peers,
+        ]
     )
     return np.pad(said, ((0, 0), (0, ITEMS - said.shape[1])))
 

@@ -8,13 +8,14 @@ from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
 
-STEP_BACK = 0.6  # of a like's weight, for each later one
+PEERS, CIRCLE = 200, 2000  # users
+STEP_BACK, CIRCLE_STEP_BACK = 0.6, 0.9  # of a like's weight, for each later one
 SQUASH = 100.0  # sums are linear below its inverse and logarithmic above
 
 
 @once_per_batch
 def _of_all_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
-    return users.moment.peers(users.likes.sign())
+    return users.moment.peers(users.likes.sign(), PEERS, power=2)
 
 
 @once_per_batch
@@ -33,7 +34,7 @@ def peers_lately(learned: Learned, users: UserContext, candidates: Candidates) -
 
 @once_per_batch
 def _of_last_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
-    return users.moment.peers(users.last.fading(STEP_BACK, len(learned.catalogue)))
+    return users.moment.peers(users.last.fading(STEP_BACK, len(learned.catalogue)), PEERS, power=2)
 
 
 def peers_of_last_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
@@ -42,6 +43,23 @@ def peers_of_last_likes(learned: Learned, users: UserContext, candidates: Candid
 
 def peers_of_last_likes_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     return candidates.pick(_liked(users, _of_last_likes(learned, users), 4))
+
+
+@once_per_batch
+def _circle(learned: Learned, users: UserContext) -> sparse.csr_array:
+    """Many more users than the peers, with more even weights. A large circle's add up to 10."""
+    circle = users.moment.peers(users.last.fading(CIRCLE_STEP_BACK, len(learned.catalogue)), CIRCLE, power=1)
+    circle.data *= np.repeat(10 / (circle.sum(1) + 0.5), np.diff(circle.indptr))
+    return circle
+
+
+def circle(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    return candidates.pick(_liked(users, _circle(learned, users), np.inf))
+
+
+def circle_now(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """What is trending among them."""
+    return candidates.pick(_liked(users, _circle(learned, users), 2))
 
 
 def _liked(users: UserContext, peers: sparse.csr_array, half_life: float) -> Tensor:

@@ -29,6 +29,11 @@ def count(learned: Learned, users: UserContext, candidates: Candidates) -> Tenso
     return candidates.pick((users.moment.likes + FEW).log())
 
 
+def experience(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """Whether it is liked by regulars or by newcomers."""
+    return candidates.pick(users.moment.experience)
+
+
 def age(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     return candidates.pick((users.moment.ages + FEW).log())
 
