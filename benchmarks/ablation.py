@@ -1,6 +1,6 @@
 """What each signal adds to the scorer, measured on rows that training held out.
 
-    python -m benchmarks.ablation MODEL DATA_FOLDER [--without peers+peers_now ...]
+    python -m benchmarks.ablation MODEL DATA_FOLDER [--without peers+circle ...]
 
 The model was trained by one worker on the folder's tables, with data.refit=false or a split column. Give it a log that
 lacks the rows that you report on. The scorer is fitted without a signal on half of the held-out moments, the earlier
@@ -27,7 +27,7 @@ from raysys.model.loaded import LoadedModel
 from raysys.platform.group import Group
 from raysys.recommend.fitting import Examples, fit_scorer
 from raysys.recommend.scorer import Scorer
-from raysys.recommend.signals import priors
+from raysys.recommend.signals import Needs, priors
 from raysys.training.plan import Fit, Plan
 from raysys.training.progress import Reporter
 from raysys.training.trends import read_log_in_time
@@ -67,7 +67,6 @@ def validation_again(model: LoadedModel, data: Path) -> Validation:
 
 def halves(validation: Validation) -> tuple[list[Examples], list[Examples]]:
     """Examples to fit, and others to score."""
-
     validation.fit_scorer()
     examples = validation.fit.examples
     if isinstance(validation, ValidationByTime):
@@ -96,12 +95,13 @@ def keeping(batches: Sequence[Examples], kept: Tensor) -> list[Examples]:
 
 def main(model: Path, data: Path, without: list[str] | None = None) -> None:
     validation = validation_again(raysys.load(model).loaded, data)
-    (fitted, scored), every = halves(validation), priors(validation.worker.plan.log_has)
+    log_has, steps = validation.worker.plan.log_has, validation.learned.settings.ranking.steps
+    (fitted, scored), every = halves(validation), priors(log_has)
     print(f"| Without | NDCG@{K} | Log-probability |\n|---|---|---|")
     for names in ["nothing", *(without or list(every)[:-1])]:
         kept = torch.from_numpy(~np.isin(list(every), names.split("+")))
         others = {name: prior for (name, prior), is_kept in zip(every.items(), kept, strict=True) if is_kept}
-        scorer = fit_scorer(keeping(fitted, kept), others, 0, validation.learned.settings.ranking.steps)
+        scorer = fit_scorer(keeping(fitted, kept), others, 0, steps, drifts=log_has == Needs.TIMES)
         print("| {} | {:.4f} | {:.3f} |".format(names, *quality(scorer, keeping(scored, kept))), flush=True)
 
 

@@ -20,6 +20,7 @@ USERS_A_STEP = 256
 RATE = 0.04
 PULL = 2.0  # the precision of a Gaussian prior on the linear weights; it fades as users are added
 HIDDEN_PULL = 16.0  # the same, on the hidden units
+DRIFT_SHIFT, DRIFT_GAIN = 0.3, 0.25  # of a signal's spread, and of its value
 LEAST_REPEATS = 100  # from which the network for them is fitted
 
 
@@ -94,11 +95,13 @@ def _thinned(values: Tensor, rough: Tensor, liked: Tensor, allowed: Tensor, rand
     return Examples(chosen_values.half(), stands_for.log(), liked.gather(1, chosen) * (stands_for > 0))
 
 
-def fit_scorer(batches: Sequence[Examples], priors: Mapping[str, float], seed: int, steps: int) -> Scorer:
-    """With few users it stays near the `priors`."""
+def fit_scorer(
+    batches: Sequence[Examples], priors: Mapping[str, float], seed: int, steps: int, *, drifts: bool = False
+) -> Scorer:
+    """With few users it stays near the `priors`. If the site `drifts`, it is fitted to withstand that."""
     scorer = Scorer(priors)
     if batches:
-        _fit(scorer.network, _joined(batches), seed, steps, last_is_zero=False)
+        _fit(scorer.network, _joined(batches), seed, steps, drifts=drifts)
     return scorer
 
 
@@ -110,7 +113,15 @@ def fit_repeats(batches: Sequence[Examples], seed: int, steps: int) -> ScoringNe
     return network
 
 
-def _fit(network: ScoringNetwork, examples: Examples, seed: int, steps: int, *, last_is_zero: bool) -> None:
+def _fit(
+    network: ScoringNetwork,
+    examples: Examples,
+    seed: int,
+    steps: int,
+    *,
+    last_is_zero: bool = False,
+    drifts: bool = False,
+) -> None:
     """Maximise each user's mean log-probability of their likes. The last candidate's score may be held at zero."""
     _standardise(network, examples)
     prior, log_counts = network.linear.clone(), examples.log_counts.clamp(min=-1e4)
@@ -121,13 +132,25 @@ def _fit(network: ScoringNetwork, examples: Examples, seed: int, steps: int, *, 
     random = torch.Generator().manual_seed(seed)
     for step in range(steps):
         users = torch.randperm(len(target), generator=random)[:USERS_A_STEP]
-        log_p = (network(examples.signals[:, users].float()) * is_scored + log_counts[users]).log_softmax(1)
+        values = examples.signals[:, users].float()
+        values = _drifted(values, network, random) if drifts else values
+        log_p = (network(values) * is_scored + log_counts[users]).log_softmax(1)
         loss = -(log_p * target[users]).sum(1).mean()
         optimiser.zero_grad()
         (loss + _squared_distance(network, prior) / 2 / len(target)).backward()
         optimiser.param_groups[0]["lr"] = RATE * (1 - step / steps)
         optimiser.step()
     network.requires_grad_(False)
+
+
+def _drifted(values: Tensor, network: ScoringNetwork, random: torch.Generator) -> Tensor:
+    """`values` [signals, users, candidates] as another week might have them: each user's shifted and stretched.
+
+    Otherwise the network learns the levels of the period's few hits. The last signal, `cold`, stays as it is.
+    """
+    shift, gain = pad(torch.randn(2, len(values) - 1, values.shape[1], 1, generator=random), (0, 0, 0, 0, 0, 1))
+    centre, spread = network.centre[:, None, None], network.spread.nan_to_num(posinf=0)[:, None, None]
+    return torch.addcmul(DRIFT_SHIFT * spread * shift - DRIFT_GAIN * gain * centre, values, 1 + DRIFT_GAIN * gain)
 
 
 def _joined(batches: Sequence[Examples]) -> Examples:

@@ -6,7 +6,7 @@ from raysys.recommend.fitting import Examples, Moments, collect_examples, collec
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.scorer import Scorer
-from raysys.recommend.signals import priors
+from raysys.recommend.signals import Needs, priors
 from raysys.training.worker import Worker
 
 PILOT, PILOT_STEPS = 8, 4  # a pilot has so many times fewer moments, and steps
@@ -33,7 +33,8 @@ class ScorerFit:
         return self.worker.group.chained(collect_examples(self.learned, self.priors, moments, self.scorer))
 
     def _fit(self, examples: list[Examples], steps: int) -> Scorer:
-        return self.worker.group.once(lambda: fit_scorer(examples, self.priors, self.learned.settings.seed, steps))
+        seed, drifts = self.learned.settings.seed, self.worker.plan.log_has == Needs.TIMES
+        return self.worker.group.once(lambda: fit_scorer(examples, self.priors, seed, steps, drifts=drifts))
 
     def learn_repeats(self, scorer: Scorer, moments: Iterable[Moments], count: int) -> None:
         settings, group = self.learned.settings, self.worker.group
