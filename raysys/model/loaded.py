@@ -105,7 +105,9 @@ class LoadedModel:
         columns["meaning"] = self.learned.profile_encoder.meaning_of(texts)
         if sequence := self.learned.sequence:
             columns["sequence"] = sequence.from_text(columns["features"])
-        return [{name: column[row, ...].numpy() for name, column in columns.items()} for row in range(len(texts))]
+        # safetensors stores an array's memory as it lies, whatever its strides.
+        arrays = {name: column.contiguous().numpy() for name, column in columns.items()}
+        return [{name: array[row, ...] for name, array in arrays.items()} for row in range(len(texts))]
 
     def map(self, prepare: Callable[["LoadedModel"], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
         """A verb's work on each task. `prepare` runs once in each process that works on them: here, in this one."""

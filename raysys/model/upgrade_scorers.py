@@ -16,6 +16,7 @@ KNOWN_SIGNALS = (
 NEW_SIGNALS = (*KNOWN_SIGNALS, "next_likes", "history_similarity", "profile_similarity", "bm25", "novelty")
 SIGNALS = (*NEW_SIGNALS, "fitted", "cold")
 GATE = 256.0  # an input that holds a hidden unit at -1, and the scale at which a unit is as good as linear
+LINEAR_GATE = 16.0  # enough for such a unit, whose small input a larger one would round away
 
 
 def scorer_from_format_4(saved: ModelFolder) -> Tensors:
@@ -31,7 +32,7 @@ def scorer_from_format_4(saved: ModelFolder) -> Tensors:
         mismatches = (one - fitted if is_fitted else fitted) + (one - cold if is_cold else cold)
         linear, hidden = _affine(network)
         # A unit that is switched off still gives -1, which a last one takes back.
-        units.append(torch.cat([hidden, linear[None] / GATE, 0 * one[None]]) - GATE * mismatches)
+        units += [hidden - GATE * mismatches, linear[None] / GATE - LINEAR_GATE * mismatches, -GATE * mismatches[None]]
         weights = torch.cat([network["outer"], torch.tensor([GATE])])
         outer.append(torch.cat([weights, -weights.sum(0, keepdim=True)]))
     maps, none = torch.cat(units), torch.zeros(len(SIGNALS))

@@ -26,6 +26,11 @@ class Recommender:
     def __init__(self, learned: Learned, scorer: Scorer) -> None:
         self.learned, self.catalogue, self.scorer = learned, learned.catalogue, scorer
 
+    @property
+    def follows_likes(self) -> bool:
+        """Whether its signals take in who has liked a cold item. If so, it was fitted on embeddings that stay put."""
+        return self.learned.settings.ranking.blend and "peers" in self.scorer.signals
+
     def recommend(self, users: UserContext, options: ListOptions, admitted: Tensor) -> list[Listing]:
         """Lists of k among the `admitted` [items], or with a reranker the longer ones that it cuts to k."""
         depth = self.learned.settings.rerank.depth(options.k)

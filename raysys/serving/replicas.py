@@ -174,7 +174,7 @@ class RankerReplica(RerankerReplica):
         while held.version < view.state.version:
             page = items.changed_since(self.database, view.model.name, held.version, PAGE)
             for item, placement in page:
-                catalogue.update(_update(item, placement))
+                catalogue.update(_update(item, placement, moved=not held.model.recommender.follows_likes))
             reached = page[-1][0].version if page else 0
             held.version = reached if len(page) == PAGE else max(reached, view.state.version)
 
@@ -258,7 +258,7 @@ def _context(
     return UserContext.of(learned, fitted, profiles, news, at)
 
 
-def _update(item: Item, placement: Placement) -> ItemUpdate:
+def _update(item: Item, placement: Placement, *, moved: bool) -> ItemUpdate:
     placed = safetensors.numpy.load(placement.placed) if placement.placed else None
-    embedding = np.frombuffer(placement.embedding, "<f4") if placement.embedding else None
+    embedding = np.frombuffer(placement.embedding, "<f4") if moved and placement.embedding else None
     return ItemUpdate(item.said, placed, embedding)

@@ -73,7 +73,7 @@ def test_a_new_argument_reaches_every_interface_with_its_bounds():
 
     app = typer.Typer()
     app.command()(with_options(command))
-    call, body = takes(Options)(lambda options: options), schemas.body_with(Options, k=schemas.K)
+    call, body = takes(Options)(lambda options: options), schemas.body_with(Options, k=schemas.K, at=str | None)
     app(["--boost", "0.25"], standalone_mode=False)
     assert seen[0] == call(boost=0.25) == Options.of(body(boost=0.25)) == Options(20, boost=0.25)
     for refused in (

@@ -38,7 +38,7 @@ def distance(found, exact):
 
 def one_worker(settings, texts, work, previous=None):
     items = ItemTexts([str(row) for row in range(len(texts))], texts)
-    plan = Plan(settings, work, work, 1, items, "cpu", 1, previous=previous)
+    plan = Plan(settings, work, work, 1, items, np.full(len(texts), np.nan), "cpu", 1, previous=previous)
     return Worker(plan, Group(), CPU, torch.float32, Reporter(None))
 
 

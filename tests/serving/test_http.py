@@ -112,10 +112,8 @@ class TestThreeShards:
         )
 
         ids = [*model.loaded.shard.ids()[::150], "stranger", "blank"]
-        history = pd.DataFrame({"user_id": ["stranger", ids[0]], "item_id": "pets-item-6"})
-        users = [{"id": user, "history": history.query("user_id == @user")["item_id"].tolist()} for user in ids]
+        users = [{"id": user, "history": ["pets-item-6"] * (user in ("stranger", ids[0]))} for user in ids]
         users[3]["profile"] = "guitar"
-        profiles = pd.DataFrame({"user_id": ids, "profile": [None, None, None, "guitar", None]})
         body = {
             "users": users,
             "k": 5,
@@ -123,7 +121,11 @@ class TestThreeShards:
             "exclude": model.loaded.catalogue.ids[:100],
         }
         found = [item for row in client.post("/v1/recommend", json=body).json()["results"] for item in row["items"]]
-        expected = model.recommend(profiles, k=5, history=history, among=model.loaded.catalogue.ids[100::2])
+        among = model.loaded.catalogue.ids[100::2]
+        expected = pd.concat(
+            model.recommend_one(it["id"], 5, profile=it.get("profile", ""), history=it["history"], among=among)
+            for it in users
+        )
         assert [item["id"] for item in found] == expected["item_id"].tolist()
         np.testing.assert_allclose([item["score"] for item in found], expected["score"], atol=1e-4)
 

@@ -196,7 +196,7 @@ def zero_half(path):
 def test_a_damaged_model_is_refused(client, model, models):
     zeroed, headless = twin(model, models / "zeroed"), twin(model, models / "headless")
     zero_half(zeroed / "catalogue.safetensors")
-    with (headless / "scorers.safetensors").open("r+b") as file:
+    with (headless / "scorer.safetensors").open("r+b") as file:
         file.write(b"\xff" * 16)
     manifest = json.loads((headless / "manifest.json").read_text())
     (headless / "manifest.json").write_text(json.dumps(manifest | {"checksums": {}}))

@@ -76,6 +76,18 @@ def test_a_posted_item_is_listed_at_once_as_python_lists_it_and_moves_no_other(c
             assert client.listed(user, k=1000) == pytest.approx(scores | {"tent": score}, abs=1e-4)
 
 
+def test_items_that_are_posted_together_are_placed_as_each_is_alone(client, model):
+    titles = ["Vintage guitar", "Compact tent", "Deluxe violin"] * 8
+    new = pd.DataFrame({"item_id": [f"bulk-{number}" for number in range(24)], "title": titles})
+    client.ask("items", items=new.rename(columns={"item_id": "id"}).to_dict("records"))
+    listed = client.listed(CAMPER, k=24, among=new["item_id"].tolist())
+    client.ask("items/remove", ids=new["item_id"].tolist())
+    alone = [
+        model.recommend([CAMPER], items=new[row : row + 1], among=new[row : row + 1])["score"][0] for row in range(3)
+    ]
+    assert [listed[item] for item in new["item_id"]] == pytest.approx(alone * 8, abs=1e-3)
+
+
 def test_updates_and_removals_hold_from_the_next_request(client):
     def score():
         return client.listed(MUSICIAN, among=["changing"]).get("changing")

@@ -21,7 +21,7 @@ def end(timed):
 def news(timed, end):
     """Two twins are published, and then one takes off."""
     items = pd.DataFrame({"item_id": ["hit", "twin"], "title": "Vintage guitar", "published_at": end + 1})
-    fans = [f"late-{number}" for number in range(25)]
+    fans = [f"late-{number}" for number in range(20)] + [f"music-fan-{number}" for number in range(10, 50, 8)]
     rows = [(user, item) for user in fans for item in ("music-item-10", "hit")] + [("music-fan-2", "music-item-10")]
     return items, pd.DataFrame(rows, columns=["user_id", "item_id"]).assign(timestamp=end + 60 * np.arange(1, 52))
 

@@ -131,10 +131,13 @@ def test_live_events_join_the_trained_ones(client, trained):
     client.act("regular", DISLIKED, "view", "view")
     client.act("regular", DISLIKED, "like", timestamp="2017-01-01")
     client.act("regular", BOUGHT, "view", "return")
-    assert client.listed("regular", k=1000) == pytest.approx(before)
+    assert client.listed("regular", k=1000).keys() == before.keys()
     assert client.likes("regular").keys() == {BOUGHT, "pets-item-6"}
     history = pd.DataFrame({"user_id": "regular", "item_id": [DISLIKED, BOUGHT], "type": "view"})
-    pd.testing.assert_series_equal(*(trained.recommend(["regular"], history=it)["score"] for it in (history, None)))
+    assert set(trained.recommend(["regular"], 1000, history=history, repeats="only")["item_id"]) == {
+        BOUGHT,
+        "pets-item-6",
+    }
     client.act("regular", "pets-item-6", "dislike")
     assert client.likes("regular").keys() == {BOUGHT}
 

@@ -130,7 +130,7 @@ def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers,
         )
         .sized(log.users)
     )
-    plan = Plan(settings, tmp_path, log.folder, log.users, texts, "cpu", 1)
+    plan = Plan(settings, tmp_path, log.folder, log.users, texts, np.full(len(texts.ids), np.nan), "cpu", 1)
     run_on_workers(partial(train_every_stage, plan), Workers(workers, "cpu", 0), {"samples": samples})
 
     batches = [items for items, _ in torch.load(tmp_path / "stage-1" / "steps.pt")]
