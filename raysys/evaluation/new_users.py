@@ -49,7 +49,7 @@ class Trial:
         for batch in slices(len(users), BATCH):
             some = users.take(batch)
             allowed = not_met(some, catalogue.available)
-            scored = recommender.score(some, allowed, depth)
+            scored = recommender.score(some, allowed, ListOptions(depth))
             proposals = propose(recommender.learned, some, recommender.scorer.signals, allowed, depth)
             found["random"].append(top_k(torch.rand(allowed.shape, generator=random), allowed, k))
             found["blend"].append(recommender.best(scored, ListOptions(depth)))
@@ -57,7 +57,9 @@ class Trial:
             for name, ranked in proposals.proposed.items():
                 found[name].append(ranked)
             for spread in SPREADS:
-                found[spread].append(recommender.best(scored, ListOptions(k, spread=spread)))
+                found[spread].append(
+                    recommender.rank(some, ListOptions(k, spread=spread), recommender.catalogue.available)
+                )
         self.retrievers = [*proposals.proposed, "union", "blend"]
         self.lists = {name: Lists.of(batches) for name, batches in found.items()}
 

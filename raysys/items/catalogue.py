@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,7 @@ class Catalogue:
         self._trained_meaning: dict[int, np.ndarray] = {}  # of the warm items that have been given another text
         self._written: dict[int, None] = {}  # the rows whose text has changed, in that order
         self._postings: dict[Layout, Postings] = {}
+        self.moments: dict[tuple[Trends, float], Any] = {}  # the last that was asked for, until an item changes
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -119,6 +121,7 @@ class Catalogue:
 
     def update(self, update: ItemUpdate) -> None:
         """No other item's score moves."""
+        self.moments = {}
         item = update.said.over(self.trained[update.said.id])
         text, is_warm = item.text or "", self.trained.is_warm(item.id)
         if is_warm and (self.is_news(item.id, text) or update.placed):
@@ -141,7 +144,7 @@ class Catalogue:
     def after(self, events: History) -> "Catalogue":
         """A view of the same items that has also observed these events."""
         view = copy.copy(self)
-        view._later_numbers = dict(self._later_numbers)
+        view._later_numbers, view.moments = dict(self._later_numbers), {}
         view.observe(events)
         return view
 
@@ -152,7 +155,7 @@ class Catalogue:
         return Likes.of(user_keys(users)[user], numbers[item], events.time, is_news=True)
 
     def forget(self, users: Sequence[str]) -> None:
-        self.trends = self.trends.without(user_keys(users))
+        self.trends, self.moments = self.trends.without(user_keys(users)), {}
 
     @property
     def numbered(self) -> int:

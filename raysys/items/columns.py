@@ -1,5 +1,6 @@
 """The catalogue's numeric columns, and what can be asked of one."""
 
+import warnings
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -87,13 +88,17 @@ class Column:
 
     def products(self, queries: Tensor, rows: Tensor | None = None) -> Tensor:
         """The inner product of each query [queries, width] with its `rows` [queries, n], or else with every row."""
-        if rows is not None and 4 * rows.numel() < len(self):  # copying a row costs about as much as reading four
-            return (self.gather(rows) @ queries[..., None])[..., 0]
-        products = queries.new_empty(len(queries), len(self))
-        torch.mm(queries, self.base.T, out=products[:, : len(self.base)])
-        if self._later:
-            torch.mm(queries, self.delta.T, out=products[:, len(self.base) :])
-        return products if rows is None else products.gather(1, rows)
+        if rows is None:
+            products = queries.new_empty(len(queries), len(self))
+            torch.mm(queries, self.base.T, out=products[:, : len(self.base)])
+            if self._later:
+                torch.mm(queries, self.delta.T, out=products[:, len(self.base) :])
+            return products
+        products = _chosen_products(queries, self.base, rows.clamp(max=len(self.base) - 1))
+        if not self._later:
+            return products
+        of_later = _chosen_products(queries, self.delta, (rows - len(self.base)).clamp(min=0))
+        return torch.where(rows < len(self.base), products, of_later)
 
     def weighted_sums(self, weights: sparse.csr_array) -> Tensor:
         """[n, width], from weights [n, items]."""
@@ -109,3 +114,14 @@ class Column:
         delta = VectorIndex(self.delta).search(queries, k, allowed[:, trained:])
         best = torch.cat([base.logits, delta.logits], 1).topk(min(k, len(self)))
         return Ranked(torch.cat([base.rows, delta.rows + trained], 1).gather(1, best.indices), best.values)
+
+
+def _chosen_products(queries: Tensor, table: Tensor, rows: Tensor) -> Tensor:
+    """[queries, n]. A few of the table's `rows` are read where they lie, in any order, and not copied."""
+    if 4 * rows.shape[1] > len(table):
+        return (queries @ table.T).gather(1, rows)
+    starts, shape = torch.arange(len(rows) + 1) * rows.shape[1], (len(rows), len(table))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse")
+        wanted = torch.sparse_csr_tensor(starts, rows.ravel(), torch.zeros(rows.numel()), shape, check_invariants=False)
+    return torch.sparse.sampled_addmm(wanted, queries, table.T).values().view(rows.shape)

@@ -23,7 +23,10 @@ class Moment:
     def of(cls, catalogue: Catalogue, at: float | None = None) -> "Moment":
         """By default that of the newest like, unless the clock has not reached it."""
         at = min(catalogue.trends.newest, time.time()) if at is None else at
-        return cls(catalogue, catalogue.trends, at, catalogue.published.whole().numpy())
+        key = catalogue.trends, at
+        if key not in catalogue.moments:
+            catalogue.moments = {key: cls(catalogue, catalogue.trends, at, catalogue.published.whole().numpy())}
+        return catalogue.moments[key]
 
     @cached_property
     def momentum(self) -> Tensor:

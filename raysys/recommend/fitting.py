@@ -105,6 +105,15 @@ def fit_scorer(
     return scorer
 
 
+def fit_screen(scorer: Scorer, batches: Sequence[Examples], seed: int, steps: int) -> ScoringNetwork:
+    """A linear term of the screened signals alone, on the examples that the `scorer` was fitted on."""
+    places = [scorer.signals.index(name) for name in scorer.screened]
+    screen = ScoringNetwork(scorer.network.linear[places].tolist(), hidden=0)
+    if batches:
+        _fit(screen, _joined([batch._replace(signals=batch.signals[places]) for batch in batches]), seed, steps)
+    return screen
+
+
 def fit_repeats(batches: Sequence[Examples], seed: int, steps: int) -> ScoringNetwork:
     """A network that gives the log-odds of an item that was had before, against all the new ones together."""
     network = ScoringNetwork(list(repeats.PRIORS.values()), level=repeats.LEVEL)

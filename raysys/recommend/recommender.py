@@ -15,11 +15,13 @@ from raysys.recommend.candidates import Candidates, not_met
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.listing import Listing
-from raysys.recommend.retrievers import DEPTH, retrieve
+from raysys.recommend.retrievers import retrieve
 from raysys.recommend.rules import RULES, Scored
 from raysys.recommend.scorer import Scorer
 
 BATCH_PAIRS = 1 << 20  # users times items
+SCREENED_IN = 512  # items for each user, unless a list is long
+MARGIN = 4  # the catalogue has so many times as many as are screened in, and those as a list
 
 
 class Recommender:
@@ -58,14 +60,19 @@ class Recommender:
                 if scored and scored.candidates.rows is None:
                     scored = scored._replace(candidates=scored.candidates._replace(allowed=allowed))
                 else:
-                    scored = self.score(batch, allowed, options.k)
+                    scored = self.score(batch, allowed, options)
                 listed = scored if options.repeats == "never" else self._with_repeats(scored, admitted, options)
                 result.rows[places], result.scores[places] = self.best(listed, options)
         return results
 
-    def score(self, users: UserContext, allowed: Tensor, k: int) -> Scored:
-        """Enough of the `allowed` [users, items] for lists of k."""
-        return self.score_these(users, retrieve(self.learned, users, self.scorer.signals, allowed, k))
+    def score(self, users: UserContext, allowed: Tensor, options: ListOptions) -> Scored:
+        """Enough of the `allowed` [users, items] for lists with these options."""
+        screen, depth = self.scorer.screen, max(SCREENED_IN, MARGIN * options.k)
+        if screen is None or len(self.catalogue) <= MARGIN * depth:
+            return self.score_these(users, retrieve(self.learned, users, self.scorer.signals, allowed, options.k))
+        values = [signals.of_every_item(name, self.learned, users, allowed) for name in self.scorer.screened]
+        passed = self.best(Scored(users, Candidates(allowed), screen.linear_term(values)), replace(options, k=depth))
+        return self.score_these(users, Candidates(passed.listed, passed.rows))
 
     @torch.no_grad()
     def score_these(self, users: UserContext, candidates: Candidates) -> Scored:
@@ -86,7 +93,7 @@ class Recommender:
         """
         had = repeats.had_before(users, admitted)
         if scored is None or scored.candidates.rows is not None:
-            scored = self.score(users, new, DEPTH)
+            scored = self.score(users, new, ListOptions(spread=0))
         as_new = had.pick(scored.scores) if scored.candidates.rows is None else self.score_these(users, had).scores
         of_new = scored.scores.masked_fill(~scored.candidates.pick(new), -torch.inf)
         level = of_new.logsumexp(1, keepdim=True).nan_to_num(neginf=0)

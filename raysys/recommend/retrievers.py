@@ -13,8 +13,8 @@ from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.signals.counts import log_likes
 from raysys.recommend.signals.neighbours import collaborative_scores
-from raysys.recommend.signals.peers import peer_scores
-from raysys.recommend.signals.products import audience, backbone_scores
+from raysys.recommend.signals.peers import peers
+from raysys.recommend.signals.products import audience, embeddings
 from raysys.recommend.signals.sequence import next_like_scores, sequence_scores
 from raysys.recommend.signals.text import history_meaning, profile_meaning, word_scores
 
@@ -44,7 +44,7 @@ def by_next_likes(learned: Learned, users: UserContext, allowed: Tensor, depth: 
 
 
 def by_likes(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    scores = collaborative_scores(learned, users) + BACKBONE_WEIGHT * backbone_scores(learned, users)
+    scores = collaborative_scores(learned, users) + BACKBONE_WEIGHT * embeddings(learned, users, Candidates(allowed))
     return top_k(scores, allowed & torch.from_numpy(users.activity > 0)[:, None], depth)
 
 
@@ -55,7 +55,7 @@ def by_audience(learned: Learned, users: UserContext, allowed: Tensor, depth: in
 
 
 def by_peers(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    scores = peer_scores(learned, users)
+    scores = peers(learned, users, Candidates(allowed))
     return top_k(scores, allowed & (scores > 0), depth)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from raysys.platform.rows import Tensors, prefixed, under
 from raysys.recommend import repeats
+from raysys.recommend.signals import SCREENED
 
 HIDDEN = 48
 CHUNK = 1 << 13  # pairs whose hidden layer fits in the cache
@@ -52,19 +53,35 @@ class ScoringNetwork(nn.Module):
             scores.append(2 * self.outer[None] @ hidden + of_any + of_cold * chunk[-1])
         return (torch.cat(scores, 1) + (self.level - self.outer.sum())).view(signals.shape[1:])
 
+    def linear_term(self, signals: Sequence[Tensor]) -> Tensor:
+        """`forward` without hidden units, of signals [users, items] that need not be copied into one tensor."""
+        cold, weights = signals[-1][0], torch.stack([self.linear, self.if_cold]) / self.spread
+        by_item = weights.T @ torch.stack([torch.ones_like(cold), cold])
+        total = (self.level - self.centre @ by_item).repeat(len(signals[0]), 1)
+        for signal, weight in zip(signals, by_item, strict=True):
+            total.addcmul_(signal, weight)
+        return total
+
 
 class Scorer(nn.Module):
-    """`again` corrects the score of the items that a user has had before."""
+    """`again` corrects the score of the items that a user has had before.
+
+    The `screen` is a linear estimate of the score from the `screened` signals, which picks the items that get one.
+    """
+
+    screen: ScoringNetwork | None
 
     def __init__(self, priors: Mapping[str, float]) -> None:
         super().__init__()
         self.signals, self.network = list(priors), ScoringNetwork(list(priors.values()))
         self.again = ScoringNetwork(list(repeats.PRIORS.values()), level=repeats.LEVEL)
+        self.screened, self.screen = [name for name in priors if name in SCREENED], None
 
     def state(self) -> Tensors:
         """The weights, and each signal's place among them."""
         places = {name: torch.tensor(place) for place, name in enumerate(self.signals)}
-        return self.state_dict() | prefixed("signals.", places)
+        screened = {name: places[name].clone() for name in self.screened}
+        return self.state_dict() | prefixed("signals.", places) | prefixed("screened.", screened)
 
     @classmethod
     def from_state(cls, state: Tensors) -> "Scorer":
@@ -74,4 +91,7 @@ class Scorer(nn.Module):
         scorer.network = ScoringNetwork.restored(under("network.", state))
         if again := under("again.", state):
             scorer.again = ScoringNetwork.restored(again)
+        if screen := under("screen.", state):
+            scorer.screened = sorted(under("screened.", state), key=places.__getitem__)
+            scorer.screen = ScoringNetwork.restored(screen)
         return scorer

@@ -62,8 +62,9 @@ def _reranked_lists(
     """[3, depth] for each moment with a query and a full list: the scores, the logits and the weighted likes."""
     texts, cold = recommender.catalogue.texts, recommender.catalogue.cold
     for moments in validation.new_users(count):
-        scored = recommender.score(moments.users, moments.allowed, depth)
-        ranked = recommender.best(scored, ListOptions(depth, spread=0))
+        options = ListOptions(depth, spread=0)
+        scored = recommender.score(moments.users, moments.allowed, options)
+        ranked = recommender.best(scored, options)
         # Where cold items show all their likes and warm ones a share, a warm like stands for more.
         labels = moments.liked.gather(1, ranked.rows) * torch.where(cold[ranked.rows], 1, exp(-moments.log_counts[0]))
         queries = np.where(moments.users.is_new, moments.users.queries(texts), "").tolist()

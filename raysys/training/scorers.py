@@ -2,14 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from raysys.recommend.fitting import Examples, Moments, collect_examples, collect_repeats, fit_repeats, fit_scorer
+from raysys.recommend.fitting import (
+    Examples,
+    Moments,
+    collect_examples,
+    collect_repeats,
+    fit_repeats,
+    fit_scorer,
+    fit_screen,
+)
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals import Needs, priors
 from raysys.training.worker import Worker
 
-PILOT, PILOT_STEPS = 8, 4  # a pilot has so many times fewer moments, and steps
+PILOT, PILOT_STEPS = 8, 4  # a pilot has so many times fewer moments, and steps; a screen has as few steps
 
 
 class ScorerFit:
@@ -26,8 +34,10 @@ class ScorerFit:
         if self.scorer is None:
             self.scorer = self._fit(self.collect(moments(1 + count // PILOT)), 1 + steps // PILOT_STEPS)
         self.examples += self.collect(self._counted(moments(count), count, "Fitting the scorer"))
-        self.scorer = self._fit(self.examples, steps)
-        return self.scorer
+        scorer = self.scorer = self._fit(self.examples, steps)
+        seed, few_steps = self.learned.settings.seed, 1 + steps // PILOT_STEPS
+        scorer.screen = self.worker.group.once(lambda: fit_screen(scorer, self.examples, seed, few_steps))
+        return scorer
 
     def collect(self, moments: Iterable[Moments]) -> list[Examples]:
         return self.worker.group.chained(collect_examples(self.learned, self.priors, moments, self.scorer))

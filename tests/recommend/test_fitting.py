@@ -1,7 +1,7 @@
 import torch
 
 from raysys.recommend import repeats
-from raysys.recommend.fitting import Examples, fit_repeats, fit_scorer
+from raysys.recommend.fitting import Examples, fit_repeats, fit_scorer, fit_screen
 from raysys.recommend.scorer import Scorer
 
 
@@ -30,3 +30,14 @@ def test_the_network_for_repeats_learns_their_odds_against_new_items():
     network = fit_repeats([Examples(signals, 0 * liked, liked)], 0, 600)
     found = torch.nn.functional.pad(network(signals)[:, :5], (0, 1)).softmax(1)
     assert (found - logits.softmax(1)).abs().sum(1).mean() < 0.2
+
+
+def test_a_screens_linear_term_is_its_network_and_finds_the_signal_that_counts():
+    signals = torch.randn(4, 200, 30, generator=torch.Generator().manual_seed(0))
+    signals[3] = torch.arange(30) % 2
+    liked = torch.nn.functional.one_hot((signals[2] * (1 - 2 * signals[3])).argmax(1), 30).float()
+    scorer = fit_scorer([], dict.fromkeys(["audience", "borrowed", "peers", "cold"], 0.0), 0, 0)
+    screen = fit_screen(scorer, [Examples(signals, 0 * liked, liked)], 0, 100)
+    scores = screen.linear_term(list(signals[[0, 2, 3]]))
+    torch.testing.assert_close(scores, screen(signals[[0, 2, 3]]), atol=1e-4, rtol=1e-4)
+    assert (scores.argmax(1) == liked.argmax(1)).float().mean() > 0.8

@@ -10,8 +10,11 @@ from raysys.data.patch import ItemPatch
 from raysys.index.ranked import Ranked
 from raysys.items.updates import ItemUpdate
 from raysys.recommend import retrievers
-from raysys.recommend.candidates import Candidates
+from raysys.recommend.candidates import Candidates, not_met
 from raysys.recommend.context import UserContext, strangers
+from raysys.recommend.fitting import fit_screen
+from raysys.recommend.recommender import Recommender
+from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals.counts import log_likes
 from tests.recommend.conftest import START, in_time, traffic
 
@@ -102,3 +105,26 @@ def test_the_union_lists_each_proposed_item_once():
     first = Ranked(torch.tensor([[2, 1, 0], [0, 1, 2]]), torch.tensor([[3, 2, -torch.inf], [-torch.inf] * 3]))
     joined = Candidates.union({"first": first, "second": Ranked(torch.tensor([[1], [3]]), torch.ones(2, 1))}, 4)
     assert [rows[allowed].tolist() for rows, allowed in zip(joined.rows, joined.allowed, strict=True)] == [[1, 2], [3]]
+
+
+@pytest.fixture
+def screened(recommender, monkeypatch):
+    """With a screen that lets a fifth of the catalogue in."""
+    monkeypatch.setattr("raysys.recommend.recommender.SCREENED_IN", len(recommender.catalogue) // 5)
+    scorer = Scorer.from_state(recommender.scorer.state())
+    scorer.screen = fit_screen(scorer, [], 0, 0)
+    return Recommender(recommender.learned, Scorer.from_state(scorer.state()))
+
+
+@pytest.mark.parametrize("spread", [0, 10])
+def test_a_screen_keeps_the_best_items_and_their_scores(recommender, screened, users, spread):
+    options, admitted = ListOptions(2, spread=spread), recommender.catalogue.available
+    whole = recommender.rank(users, options, admitted)
+    assert screened.score(users, not_met(users, admitted), options).scores.shape[1] == len(admitted) // 5
+    assert torch.isclose(screened.rank(users, options, admitted).scores, whole.scores, atol=1e-4).float().mean() > 0.8
+
+
+def test_a_screen_fills_a_list_under_a_narrow_filter(recommender, screened, users):
+    admitted = recommender.catalogue.available & (torch.arange(len(recommender.catalogue)) % 9 == 0)
+    found, whole = (it.rank(users, ListOptions(2), admitted).scores for it in (screened, recommender))
+    torch.testing.assert_close(found, whole, atol=1e-4, rtol=1e-4)

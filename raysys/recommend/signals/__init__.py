@@ -75,6 +75,12 @@ SIGNALS = (
     Signal("trends", "earliness", 0.0, Needs.TIMES),
 )
 
+# Those that a screen reads of every item: they are cheap, and between them they find what any other would.
+SCREENED = {
+    *("audience", "collaborative", "semantic", "next_likes", "sequence", "peers", "circle_now"),
+    *("profile_similarity", "bm25", "popularity", "trend", "season", "count", "age", "exposure", "cold"),
+}
+
 
 def priors(log_has: Needs) -> dict[str, float]:
     """The signals that a new model fits, with their starting weights. The scorer wants `cold` last."""
@@ -86,8 +92,16 @@ def compute(names: Sequence[str], learned: Learned, users: UserContext, candidat
     """[names, users, candidates]."""
     values = torch.empty(len(names), *candidates.allowed.shape)
     for name, out in zip(names, values, strict=True):
-        out.copy_(_function(name)(learned, users, candidates))
+        known = users.computed.get(name)
+        out.copy_(_function(name)(learned, users, candidates) if known is None else candidates.pick(known))
     return values
+
+
+def of_every_item(name: str, learned: Learned, users: UserContext, allowed: Tensor) -> Tensor:
+    """[users, items], like `allowed`. It is kept for `compute`."""
+    if name not in users.computed:
+        users.computed[name] = _function(name)(learned, users, Candidates(allowed)).expand_as(allowed)
+    return users.computed[name]
 
 
 @cache

@@ -18,18 +18,12 @@ def _of_all_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
     return users.moment.peers(users.likes.sign(), PEERS, power=2)
 
 
-@once_per_batch
-def peer_scores(learned: Learned, users: UserContext) -> Tensor:
-    """[users, items]."""
-    return _liked(users, _of_all_likes(learned, users), np.inf)
-
-
 def peers(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(peer_scores(learned, users))
+    return _liked(users, candidates, _of_all_likes(learned, users), np.inf)
 
 
 def peers_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(_liked(users, _of_all_likes(learned, users), 16))
+    return _liked(users, candidates, _of_all_likes(learned, users), 16)
 
 
 @once_per_batch
@@ -38,11 +32,11 @@ def _of_last_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
 
 
 def peers_of_last_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(_liked(users, _of_last_likes(learned, users), np.inf))
+    return _liked(users, candidates, _of_last_likes(learned, users), np.inf)
 
 
 def peers_of_last_likes_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(_liked(users, _of_last_likes(learned, users), 4))
+    return _liked(users, candidates, _of_last_likes(learned, users), 4)
 
 
 @once_per_batch
@@ -54,13 +48,13 @@ def _circle(learned: Learned, users: UserContext) -> sparse.csr_array:
 
 
 def circle(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(_liked(users, _circle(learned, users), np.inf))
+    return _liked(users, candidates, _circle(learned, users), np.inf)
 
 
 def circle_now(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """What is trending among them."""
-    return candidates.pick(_liked(users, _circle(learned, users), 2))
+    return _liked(users, candidates, _circle(learned, users), 2)
 
 
-def _liked(users: UserContext, peers: sparse.csr_array, half_life: float) -> Tensor:
-    return users.moment.liked_by(peers, half_life).mul_(SQUASH).log1p_()
+def _liked(users: UserContext, candidates: Candidates, peers: sparse.csr_array, half_life: float) -> Tensor:
+    return candidates.pick(users.moment.liked_by(peers, half_life)).mul_(SQUASH).log1p_()

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from raysys.recommend.candidates import Candidates
-from raysys.recommend.context import UserContext, once_per_batch
+from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 
 
@@ -13,15 +13,9 @@ def audience(learned: Learned, users: UserContext, candidates: Candidates) -> Te
     return columns.vectors.products(users.vectors, candidates.rows).sub_(candidates.pick(columns.log_sum.whole()))
 
 
-@once_per_batch
-def backbone_scores(learned: Learned, users: UserContext) -> Tensor:
-    """[users, items]."""
-    return learned.catalogue.columns.embeddings.products(users.embeddings)
-
-
 def embeddings(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """The backbone's own score."""
-    return candidates.pick(backbone_scores(learned, users))
+    return learned.catalogue.columns.embeddings.products(users.embeddings, candidates.rows)
 
 
 def regressed(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
