@@ -2,6 +2,7 @@ import os
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
@@ -11,6 +12,7 @@ import raysys
 from benchmarks import services
 from raysys.cluster.session import ray_session
 from raysys.data.generated import generate
+from raysys.data.instants import DAY
 from tests.released.copies import RELEASES, copy_release
 from tests.tiny import FAMILIES, save_tiny_model
 
@@ -82,8 +84,14 @@ def model(local_ray, shop, small, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def timed_shop():
-    """Its items come out one after another, and are liked most while they are new."""
-    return generate(users=601, items=240, likes=16)
+    """Its items come out one after another, and are liked most while they are new. Some have a rush of fans later."""
+    log, items = generate(users=601, items=240, likes=16)
+    random, end, rushes = np.random.default_rng(0), log["timestamp"].max(), []
+    for like in log[log["timestamp"] < end - 10 * DAY].sample(70, random_state=0).itertuples():
+        fans = log.loc[log["user_id"].str.startswith(like.item_id.split("-")[0]), "user_id"].drop_duplicates()
+        times = like.timestamp + random.integers(10 * DAY, size=35)
+        rushes.append(pd.DataFrame({"user_id": random.choice(fans, 35), "item_id": like.item_id, "timestamp": times}))
+    return pd.concat([log, *rushes], ignore_index=True), items
 
 
 @pytest.fixture(scope="session")

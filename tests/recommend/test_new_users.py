@@ -5,7 +5,6 @@ import pytest
 from safetensors.torch import load_file
 
 import raysys
-from raysys.data.columns import profile_text
 from raysys.data.generated import TOPICS, generate
 from raysys.evaluation.exposure import concentration
 
@@ -131,8 +130,7 @@ class TestRerankPreset:
             results = httpx.post(f"{url}/v1/recommend", json={"users": users, "k": 5}, trust_env=False).json()[
                 "results"
             ]
-        profile = profile_text({"club": CLUBS["pets"]}, ["club"])
-        new = trained.recommend_one("pets-new", 5, profile=profile, history=["pets-item-6"])
+        new = trained.recommend_one("pets-new", 5, profile=f"club: {CLUBS['pets']}", history=["pets-item-6"])
         expected = pd.concat([new, trained.recommend_one("music-fan-2", 5)])
         assert [row["evidence"] for row in results] == [["history", "profile"], ["fitted"]]
         assert [item["id"] for row in results for item in row["items"]] == expected["item_id"].tolist()
