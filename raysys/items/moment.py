@@ -85,7 +85,7 @@ class Moment:
 
     def liked_by(self, peers: sparse.csr_array, half_life: float) -> Tensor:
         """[n, items]."""
-        return torch.from_numpy(self._by_row(self.trends.liked_by(peers, half_life).toarray())).float()
+        return torch.from_numpy(self._by_row(self.trends.liked_by(peers, half_life)))
 
     def _by_row(self, by_number: np.ndarray, blank: float = 0) -> np.ndarray:
         values = np.full((*by_number.shape[:-1], len(self._numbers)), blank, by_number.dtype)

@@ -116,11 +116,14 @@ class Trends:
         peers.eliminate_zeros()
         return peers
 
-    def liked_by(self, peers: sparse.csr_array, half_life: float) -> sparse.csr_array:
+    def liked_by(self, peers: sparse.csr_array, half_life: float) -> np.ndarray:
         """[n, items]: the faded likes of weighted users [n, users]."""
-        settled = _resized(peers, self.settled.user_count) @ self.settled.by_user(half_life)
-        settled.data *= self.settled.fading(len(self.tail), half_life)
-        return _resized(settled, self.items) + _resized(peers @ self.tail.by_user(half_life), self.items)
+        liked = np.zeros((peers.shape[0], self.items), np.float32)
+        for part, likes_since in ((self.settled, len(self.tail)), (self.tail, 0)):
+            found = _resized(peers, part.user_count) @ part.by_user(half_life)
+            users = np.repeat(np.arange(len(liked)), np.diff(found.indptr))
+            liked[users, found.indices] += found.data * part.fading(likes_since, half_life)
+        return liked
 
     def _padded(self, values: np.ndarray, blank: float = 0) -> np.ndarray:
         padded = np.full((*values.shape[:-1], self.items), blank, float)
@@ -141,6 +144,8 @@ def _dropped(likes: int) -> int:
 
 
 def _resized(matrix: sparse.csr_array, columns: int) -> sparse.csr_array:
+    if matrix.shape[1] == columns:
+        return matrix
     if matrix.shape[1] > columns:
         return matrix[:, :columns]
     return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], columns))

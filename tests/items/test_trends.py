@@ -29,7 +29,7 @@ def likes_of(events):
 
 
 def all_it_says(trends):
-    peers = [trends.liked_by(trends.peers(LIKED, 3, 2), half_life).toarray() for half_life in (1.0, np.inf)]
+    peers = [trends.liked_by(trends.peers(LIKED, 3, 2), half_life) for half_life in (1.0, np.inf)]
     said = np.vstack(
         [
             trends.momentum,
