@@ -155,7 +155,7 @@ def _fit(
 def _drifted(values: Tensor, network: ScoringNetwork, random: torch.Generator) -> Tensor:
     """`values` [signals, users, candidates] as another week might have them: each user's shifted and stretched.
 
-    Otherwise the network learns the levels of the period's few hits. The last signal, `cold`, stays as it is.
+    Otherwise the network learns the levels of the period's few hits. The last signal, of coldness, stays as it is.
     """
     shift, gain = pad(torch.randn(2, len(values) - 1, values.shape[1], 1, generator=random), (0, 0, 0, 0, 0, 1))
     centre, spread = network.centre[:, None, None], network.spread.nan_to_num(posinf=0)[:, None, None]

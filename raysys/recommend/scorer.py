@@ -14,7 +14,7 @@ CHUNK = 1 << 13  # pairs whose hidden layer fits in the cache
 
 
 class ScoringNetwork(nn.Module):
-    """A linear term plus a small network. The last signal says whether the item is cold, which adds another term."""
+    """A linear term plus a small network. The last signal says how cold the item is, which weighs another term."""
 
     centre: Tensor
     spread: Tensor

@@ -34,6 +34,7 @@ class Signal(NamedTuple):
     name: str  # of the function; a model stores it with its weights
     prior: float = 0.0  # the weight that the scorer starts from
     needs: Needs = Needs.NOTHING
+    up_to: Needs = Needs.TIMES  # a log that tells more has better signals
 
 
 SIGNALS = (
@@ -48,7 +49,6 @@ SIGNALS = (
     Signal("counts", "activity"),
     Signal("counts", "fitted"),
     Signal("counts", "fame"),
-    Signal("counts", "cold"),
     Signal("sequence", "next_likes", 0.3),
     Signal("text", "history_similarity", 0.1),
     Signal("text", "profile_similarity", 0.5),
@@ -57,11 +57,10 @@ SIGNALS = (
     Signal("peers", "peers", 0.1),
     Signal("sequence", "sequence", 0.6, Needs.ORDER),
     Signal("text", "recent_similarity", 0.1, Needs.ORDER),
-    Signal("peers", "peers_of_last_likes", 0.1, Needs.ORDER),
+    Signal("peers", "peers_of_last_likes", 0.1, Needs.ORDER, up_to=Needs.ORDER),
     Signal("peers", "circle", 0.1, Needs.ORDER),
     Signal("peers", "circle_now", 0.1, Needs.TIMES),
     Signal("peers", "peers_lately", 0.1, Needs.TIMES),
-    Signal("peers", "peers_of_last_likes_lately", 0.1, Needs.TIMES),
     Signal("trends", "burst", 0.1, Needs.TIMES),
     Signal("trends", "trend", 0.3, Needs.TIMES),
     Signal("trends", "rise", 0.3, Needs.TIMES),
@@ -73,19 +72,21 @@ SIGNALS = (
     Signal("trends", "exposure", -0.5, Needs.TIMES),
     Signal("trends", "absence", 0.0, Needs.TIMES),
     Signal("trends", "earliness", 0.0, Needs.TIMES),
+    # The scorer wants one of these last.
+    Signal("counts", "cold", up_to=Needs.ORDER),
+    Signal("counts", "untried", 0.0, Needs.TIMES),
 )
 
 # Those that a screen reads of every item: they are cheap, and between them they find what any other would.
 SCREENED = {
     *("audience", "collaborative", "semantic", "next_likes", "sequence", "peers", "circle_now"),
-    *("profile_similarity", "bm25", "popularity", "trend", "season", "count", "age", "exposure", "cold"),
+    *("profile_similarity", "bm25", "popularity", "trend", "season", "count", "age", "exposure", "cold", "untried"),
 }
 
 
 def priors(log_has: Needs) -> dict[str, float]:
-    """The signals that a new model fits, with their starting weights. The scorer wants `cold` last."""
-    others = {signal.name: signal.prior for signal in SIGNALS if signal.needs <= log_has and signal.name != "cold"}
-    return others | {"cold": 0.0}
+    """The signals that a new model fits, with their starting weights."""
+    return {signal.name: signal.prior for signal in SIGNALS if signal.needs <= log_has <= signal.up_to}
 
 
 def compute(names: Sequence[str], learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:

@@ -8,6 +8,8 @@ from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 
+HALF_TRIED = 5  # likes
+
 
 def log_likes(learned: Learned, users: UserContext) -> Tensor:
     """[items]: of the fitted likes, which for a cold item are predicted from its text, and those since."""
@@ -21,6 +23,11 @@ def popularity(learned: Learned, users: UserContext, candidates: Candidates) -> 
 def cold(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """Whether the model was fitted on no like of the item."""
     return candidates.pick(learned.catalogue.cold.float())
+
+
+def untried(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """`cold`, fading as likes come. A hit that came out after training is then ranked like any other hit."""
+    return candidates.pick(learned.catalogue.cold / (1 + users.moment.likes / HALF_TRIED))
 
 
 def activity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:

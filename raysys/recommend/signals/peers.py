@@ -26,17 +26,9 @@ def peers_lately(learned: Learned, users: UserContext, candidates: Candidates) -
     return _liked(users, candidates, _of_all_likes(learned, users), 16)
 
 
-@once_per_batch
-def _of_last_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
-    return users.moment.peers(users.last.fading(STEP_BACK, len(learned.catalogue)), PEERS, power=2)
-
-
 def peers_of_last_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return _liked(users, candidates, _of_last_likes(learned, users), np.inf)
-
-
-def peers_of_last_likes_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return _liked(users, candidates, _of_last_likes(learned, users), 4)
+    of_last_likes = users.moment.peers(users.last.fading(STEP_BACK, len(learned.catalogue)), PEERS, power=2)
+    return _liked(users, candidates, of_last_likes, np.inf)
 
 
 @once_per_batch
