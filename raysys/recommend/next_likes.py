@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding, embedding_bag
+from torch.nn.functional import embedding, embedding_bag
 
+from raysys.platform.dropout import dropout
 from raysys.platform.rows import Tensors
 
 SHOWN = 8  # the most likes that it reads

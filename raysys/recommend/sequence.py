@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
+from torch.nn.functional import gelu
 
+from raysys.platform.dropout import dropout
 from raysys.platform.rows import Tensors
 
 LENGTH = 48  # the most likes that it reads
@@ -35,7 +36,9 @@ class Block(nn.Module):
         """[rows, places, WIDTH], with the `attention_bias`."""
         heads = self.attention(self.before_attention(states)).unflatten(2, (3, HEADS, -1))
         queries, keys, values = heads.permute(2, 0, 3, 1, 4)
-        attended = scaled_dot_product_attention(queries, keys, values, bias.to(keys.dtype)).transpose(1, 2).flatten(2)
+        # On rows this short, the backward pass of torch's fused attention is several times slower.
+        weights = torch.add(bias, queries @ keys.mT, alpha=keys.shape[-1] ** -0.5).softmax(-1)
+        attended = (weights @ values).transpose(1, 2).flatten(2)
         states = states + dropout(self.attended(attended), DROPOUT, self.training)
         return states + dropout(self.narrow(gelu(self.widen(self.before_mixing(states)))), DROPOUT, self.training)
 
