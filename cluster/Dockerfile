@@ -1,6 +1,6 @@
 # docker build -f cluster/Dockerfile -t raysys:0.1.0 .
 # PyPI's torch is built for CUDA 13, so GPU nodes need NVIDIA's driver 580 or later.
-FROM rayproject/ray:2.61.0-py311-cu130
+FROM rayproject/ray:2.61.0-py314-cu130
 
 # pip builds in this folder, and some builders would make it as root.
 RUN mkdir /home/ray/app

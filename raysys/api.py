@@ -1,6 +1,6 @@
 """The Python verbs. They import what they need when called, so that `raysys --help` is instant."""
 
-from __future__ import annotations
+from __future__ import annotations  # or reading a signature would need the names that are not imported
 
 import tempfile
 import uuid

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
     from raysys.model.loaded import LoadedModel
 
-A = TypeVar("A")
 
 app = typer.Typer(
     help="Cold-start recommendation on Ray.",
@@ -71,7 +70,7 @@ class Batch(Arguments):
     out: Annotated[str, About("A .parquet, .csv, .tsv or .jsonl file to write.")]
     workers: verbs.Workers = None
 
-    def run(self, verb: Callable[["LoadedModel", A], Iterable["DataFrame"]], arguments: A, read: ReadSettings) -> None:
+    def run[A](self, verb: Callable[[LoadedModel, A], Iterable[DataFrame]], arguments: A, read: ReadSettings) -> None:
         from raysys.data.output import write_table
         from raysys.platform.locations import locate
 

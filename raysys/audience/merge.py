@@ -23,7 +23,7 @@ class Audiences(NamedTuple):
     log_sum: np.ndarray  # [items]
     embeddings: np.ndarray | None
 
-    def take(self, items: slice) -> "Audiences":
+    def take(self, items: slice) -> Audiences:
         embeddings = None if self.embeddings is None else self.embeddings[items]
         return Audiences(self.ids[items], self.probabilities[items], self.log_sum[items], embeddings)
 

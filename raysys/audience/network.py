@@ -26,7 +26,7 @@ class Network(nn.Module):
         super().__init__()
         self.encoder, self.head = encoder, head
 
-    def train(self, mode: bool = True) -> "Network":
+    def train(self, mode: bool = True) -> Network:
         """The pretrained model's own dropout stays off."""
         super().train(False)
         for name, module in self.named_modules():
@@ -46,7 +46,7 @@ class Network(nn.Module):
         order = np.argsort([len(row) for row in tokens[:-1]], kind="stable")
         pieces = np.array_split(order, _piece_count(self.encoder, most))
         features = [self.encoder([tokens[index] for index in piece] or tokens[-1:])[: len(piece)] for piece in pieces]
-        return self.head(torch.cat(features)[order.argsort()])
+        return self.head(torch.cat(features)[torch.from_numpy(order.argsort())])
 
 
 def _piece_count(encoder: Encoder, most: int) -> int:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import ray
@@ -20,9 +20,6 @@ from raysys.model.folder import USERS, ModelFolder
 from raysys.model.loaded import LoadedModel
 from raysys.platform.ranges import share
 from raysys.users.fitted import FittedUsers
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def _result(reference: Any) -> Any:
@@ -78,7 +75,7 @@ class DistributedModel(LoadedModel):
 
     workers: list[Any]
 
-    def map(self, prepare: Callable[[LoadedModel], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, prepare: Callable[[LoadedModel], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
         _result([worker.prepare.remote(prepare) for worker in self.workers])
         pending: deque[Any] = deque()
         for worker, task in zip(cycle(self.workers), tasks):

@@ -43,7 +43,7 @@ def is_worker() -> bool:
     return bool(ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
 
 
-def torch_config_without_process_group() -> "TorchConfig":
+def torch_config_without_process_group() -> TorchConfig:
     from ray.train.torch.config import TorchConfig, _TorchBackend
 
     class Backend(_TorchBackend):

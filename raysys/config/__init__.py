@@ -142,7 +142,7 @@ class Settings(Section):
             raise ValueError("vocabulary.width and backbone.width must be at least 4, or 0 to choose by size")
         return self
 
-    def sized(self, users: int) -> "Settings":
+    def sized(self, users: int) -> Settings:
         """A copy in which what was left to choose suits this many users."""
         width = 256 if users <= 500_000 else 128 if users <= 4_000_000 else 64
         softmax, precision = self.train.softmax, self.vocabulary.precision
@@ -155,7 +155,7 @@ class Settings(Section):
             {"vocabulary": vocabulary, "backbone.width": self.backbone.width or width, "train.softmax": softmax}
         )
 
-    def with_values(self, values: Mapping[str, Any]) -> "Settings":
+    def with_values(self, values: Mapping[str, Any]) -> Settings:
         """A copy with overrides, whose keys may be dotted paths or nested mappings."""
         try:
             return Settings.model_validate(_override(self.model_dump(), values))

@@ -5,16 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import Enum, auto
 from functools import cache, cached_property, wraps
-from typing import Annotated, Any, Concatenate, ParamSpec, Self, TypeVar, get_args
+from typing import Annotated, Any, Concatenate, Self, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from raysys.errors import InputError, describe
-
-P = ParamSpec("P")
-A = TypeVar("A")
-R = TypeVar("R")
-S = TypeVar("S")
 
 BOUNDS = {"ge": "at least", "gt": "more than", "le": "at most"}
 
@@ -92,16 +87,18 @@ class Arguments:
         return cls(**{field.name: getattr(holder, field.name) for field in fields(cls)})
 
 
-def takes(declaration: Callable[P, A]) -> Callable[[Callable[[A], R]], Callable[P, R]]:
+def takes[**P, A, R](declaration: Callable[P, A]) -> Callable[[Callable[[A], R]], Callable[P, R]]:
     """Callers pass the declared arguments, and the function receives them as one checked object."""
     return lambda function: _taking(declaration, function, leading=0)
 
 
-def method_takes(declaration: Callable[P, A]) -> Callable[[Callable[[S, A], R]], Callable[Concatenate[S, P], R]]:
+def method_takes[**P, A, R, S](
+    declaration: Callable[P, A],
+) -> Callable[[Callable[[S, A], R]], Callable[Concatenate[S, P], R]]:
     return lambda method: _taking(declaration, method, leading=1)
 
 
-def _taking(declaration: Callable[..., object], function: Callable[..., R], leading: int) -> Any:
+def _taking[R](declaration: Callable[..., object], function: Callable[..., R], leading: int) -> Any:
     @wraps(function)
     def call(*given: object, **named: object) -> R:
         return function(*given[:leading], declaration(*given[leading:], **named))

@@ -44,7 +44,7 @@ class EncoderSettings(Section):
     )
     lora: LoraSettings = LoraSettings()
 
-    def without_adapters(self) -> "EncoderSettings":
+    def without_adapters(self) -> EncoderSettings:
         return self.model_copy(update={"lora": LoraSettings()})
 
 

@@ -62,7 +62,7 @@ class ReadSettings(Section):
 
     _remembered: dict[Role, str] = PrivateAttr({})
 
-    def remembering(self, earlier: "ReadSettings") -> "ReadSettings":
+    def remembering(self, earlier: ReadSettings) -> ReadSettings:
         """A copy that also recognises the columns named for training, but does not insist on them."""
         unsaid = [name for name in ("date_order", "day_numbers", "unrated", "totals") if getattr(self, name) is None]
         copy = self.model_copy(update={name: getattr(earlier, name) for name in unsaid})

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from raysys.config import ReadSettings, Settings
 from raysys.config.arguments import About, Arguments, Kind
@@ -16,24 +16,24 @@ if TYPE_CHECKING:  # these take long to import, and `raysys --help` needs neithe
     from pandas import DataFrame
     from upath import UPath
 
-Place: TypeAlias = "str | Path | UPath"  # local, or an s3:// URL
-Table: TypeAlias = "Place | DataFrame"
-Listed: TypeAlias = "Table | Sequence[str]"  # a table, or just its one column
+type Place = str | Path | UPath  # local, or an s3:// URL
+type Table = Place | DataFrame
+type Listed = Table | Sequence[str]  # a table, or just its one column
 
 DATABASE = "A postgresql:// or sqlite:/// URL, or an SQLite file."
 WHERE = """A filter on attributes, like 'region=EU|UK, price<50' or {"region": "EU", "price": {"lt": 50}}."""
 Length = Annotated[int, About("Length of each list.", ge=1)]
-ModelPlace = Annotated["Place", About("A model folder, or its s3:// URL.", Kind.PATH)]
+ModelPlace = Annotated[Place, About("A model folder, or its s3:// URL.", Kind.PATH)]
 Workers = Annotated[int | None, About("Spread users and rows over this many Ray actors each.")]
 
 
 @dataclass(frozen=True)
 class Train(Arguments):
-    interactions: Annotated["Table | Sequence[str | Path]", About("Table of user_id and item_id.", Kind.PATHS)]
-    items: Annotated["Table | Sequence[str | Path]", About("Table of item_id and text columns.", Kind.PATHS)]
-    out: Annotated["Place", About("The model folder to write.", Kind.PATH)]
+    interactions: Annotated[Table | Sequence[str | Path], About("Table of user_id and item_id.", Kind.PATHS)]
+    items: Annotated[Table | Sequence[str | Path], About("Table of item_id and text columns.", Kind.PATHS)]
+    out: Annotated[Place, About("The model folder to write.", Kind.PATH)]
     _: KW_ONLY
-    users: Annotated["Table | None", About("Table of user_id and profile columns.", Kind.PATH)] = None
+    users: Annotated[Table | None, About("Table of user_id and profile columns.", Kind.PATH)] = None
     config: Annotated[
         str | Path | Settings | None, About("A YAML file, or a preset: default, fast, llm, paper, rerank.", Kind.PATH)
     ] = None
@@ -41,27 +41,27 @@ class Train(Arguments):
         Mapping[str, Any] | None, About("Overrides of the config, such as {'train.workers': 2}.", Kind.PYTHON_ONLY)
     ] = None
     text_columns: Annotated[Sequence[str] | None, About("Item columns to read.", Kind.NAMES)] = None
-    user_embeddings: Annotated["Table | None", About("Your recommender's user_id and embedding.", Kind.PATH)] = None
-    item_embeddings: Annotated["Table | None", About("Your recommender's item_id and embedding.", Kind.PATH)] = None
+    user_embeddings: Annotated[Table | None, About("Your recommender's user_id and embedding.", Kind.PATH)] = None
+    item_embeddings: Annotated[Table | None, About("Your recommender's item_id and embedding.", Kind.PATH)] = None
     resume: Annotated[bool, About("Go on with an interrupted run.")] = False
     warm_start: Annotated[
-        "Place | None", About("An earlier model to go on from. Its settings are then the defaults.", Kind.PATH)
+        Place | None, About("An earlier model to go on from. Its settings are then the defaults.", Kind.PATH)
     ] = None
     from_export: Annotated[
-        "Place | None", About("A service's export: add its events, items and erasures.", Kind.PATH)
+        Place | None, About("A service's export: add its events, items and erasures.", Kind.PATH)
     ] = None
     quiet: Annotated[bool, About("Print no summary and no progress.", Kind.PYTHON_ONLY)] = False
 
 
 @dataclass(frozen=True)
 class Embed(Arguments):
-    items: Annotated["Listed", About("Table of item_id and text columns. In Python, also a list of texts.", Kind.PATH)]
+    items: Annotated[Listed, About("Table of item_id and text columns. In Python, also a list of texts.", Kind.PATH)]
 
 
 @dataclass(frozen=True)
 class AudienceOptions(Arguments):
     k: Length = 20
-    exclude: Annotated["Listed", About("Users to leave out.", Kind.IDS)] = ()
+    exclude: Annotated[Listed, About("Users to leave out.", Kind.IDS)] = ()
 
 
 @dataclass(frozen=True)
@@ -89,17 +89,17 @@ class ListOptions(Arguments):
 
 @dataclass(frozen=True, kw_only=True)
 class Filters(Arguments):
-    among: Annotated["Listed | None", About("Rank only these items.", Kind.IDS)] = None
-    exclude: Annotated["Listed", About("Items to leave out.", Kind.IDS)] = ()
+    among: Annotated[Listed | None, About("Rank only these items.", Kind.IDS)] = None
+    exclude: Annotated[Listed, About("Items to leave out.", Kind.IDS)] = ()
     where: Annotated[str | Mapping[str, Any] | None, About(WHERE, Kind.FILTER)] = None
 
 
 @dataclass(frozen=True)
 class _UserTables(Arguments):
-    users: Annotated["Listed", About("Table of user_id, and any profiles.", Kind.PATH)]
+    users: Annotated[Listed, About("Table of user_id, and any profiles.", Kind.PATH)]
     _: KW_ONLY
-    history: Annotated["Table | None", About("Events since training, of any users.", Kind.PATH)] = None
-    items: Annotated["Table | None", About("New items to rank with the others.", Kind.PATH)] = None
+    history: Annotated[Table | None, About("Events since training, of any users.", Kind.PATH)] = None
+    items: Annotated[Table | None, About("New items to rank with the others.", Kind.PATH)] = None
 
 
 @dataclass(frozen=True)
@@ -124,21 +124,21 @@ class RecommendOne(ListOptions, Filters, _OneUser):
 class Scoring(Arguments):
     """What a model is evaluated on."""
 
-    interactions: Annotated["Table | None", About("Table with test rows, or with unseen likes.", Kind.PATH)] = None
+    interactions: Annotated[Table | None, About("Table with test rows, or with unseen likes.", Kind.PATH)] = None
     k: Annotated[int | None, About("Length of each list; 20 for known users, otherwise 10.", ge=1)] = None
-    out: Annotated["Place | None", About("The folder for metrics.json and report.html.", Kind.PATH)] = None
+    out: Annotated[Place | None, About("The folder for metrics.json and report.html.", Kind.PATH)] = None
     _: KW_ONLY
-    users: Annotated["Table | None", About("New users' profiles.", Kind.PATH)] = None
-    history: Annotated["Table | None", About("New users' first likes.", Kind.PATH)] = None
-    truth: Annotated["Table | None", About("The likes that came next.", Kind.PATH)] = None
-    items: Annotated["Table | None", About("The items table, with those that came after training.", Kind.PATH)] = None
+    users: Annotated[Table | None, About("New users' profiles.", Kind.PATH)] = None
+    history: Annotated[Table | None, About("New users' first likes.", Kind.PATH)] = None
+    truth: Annotated[Table | None, About("The likes that came next.", Kind.PATH)] = None
+    items: Annotated[Table | None, About("The items table, with those that came after training.", Kind.PATH)] = None
 
 
 @dataclass(frozen=True)
 class _Evaluated(Arguments):
-    model: Annotated["Place | None", About("A model folder.", Kind.PATH)] = None
+    model: Annotated[Place | None, About("A model folder.", Kind.PATH)] = None
     _: KW_ONLY
-    recommendations: Annotated["Table | None", About("Any system's lists, in place of a model.", Kind.PATH)] = None
+    recommendations: Annotated[Table | None, About("Any system's lists, in place of a model.", Kind.PATH)] = None
     split: Annotated[str | None, About("time or random: train anew on that split, and score it.")] = None
     workers: Workers = None
     read: Annotated[ReadSettings | None, About("How the tables are read.", Kind.PYTHON_ONLY)] = None
@@ -172,7 +172,7 @@ class Serve(ServiceOptions):
 @dataclass(frozen=True)
 class Export(Arguments):
     database: Annotated[str, About(DATABASE, Kind.PATH, variable="RAYSYS_DATABASE")]
-    out: Annotated["Place", About("The folder to write Parquet files to.", Kind.PATH)]
+    out: Annotated[Place, About("The folder to write Parquet files to.", Kind.PATH)]
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,10 @@ class Batch:
     layout: Layout = field(default_factory=Layout)
     problems: Problems | None = None  # where they are gathered; without it, the first one is raised
 
-    def where(self, chosen: Any) -> "Batch":
+    def where(self, chosen: Any) -> Batch:
         return replace(self, frame=self.frame[chosen])
 
-    def split(self, rows: int) -> Iterator["Batch"]:
+    def split(self, rows: int) -> Iterator[Batch]:
         return (self.where(slice(start, start + rows)) for start in range(0, len(self.frame), rows))
 
     def records(self) -> Iterator[dict[str, object]]:
@@ -64,7 +64,7 @@ class Batch:
                 batch.problems.note(self.origin, cause, int(rows[0]), len(rows), shown)
 
     @contextmanager
-    def gathering(self) -> Iterator["Batch"]:
+    def gathering(self) -> Iterator[Batch]:
         """This batch with its problems gathered. Unless they already are, they are raised at the block's end."""
         if self.problems is not None:
             yield self

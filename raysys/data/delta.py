@@ -59,7 +59,7 @@ def _text(value: object) -> str | None:
 
 
 @contextmanager
-def _opened(folder: Location, needed: str) -> Iterator["DeltaTable"]:
+def _opened(folder: Location, needed: str) -> Iterator[DeltaTable]:
     """From S3, the `needed` subfolder is copied first: the library's own client finds credentials by other rules."""
     from deltalake import DeltaTable
     from deltalake.exceptions import DeltaError

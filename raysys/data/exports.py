@@ -24,14 +24,14 @@ class Export(NamedTuple):
     folder: Location
 
     @classmethod
-    def open(cls, place: str | Location) -> "Export":
+    def open(cls, place: str | Location) -> Export:
         folder = locate(place).absolute()
         if missing := [name for name in (EVENTS, ITEMS, REMOVED_USERS) if not (folder / name).is_file()]:
             raise InputError(f"{place}: not a folder that raysys export wrote (it has no {', '.join(missing)})")
         return cls(folder)
 
     @classmethod
-    def behind(cls, log: Table) -> list["Export"]:
+    def behind(cls, log: Table) -> list[Export]:
         """The exports whose events are among the files of a log."""
         files = [part.source for part in log.by_file()]
         folders = [file.parent for file in files if isinstance(file, Location) and file.name == EVENTS]

@@ -21,7 +21,7 @@ class Opinions(NamedTuple):
     weight: np.ndarray  # negative for a dislike, and never zero
     time: np.ndarray  # when they first met; NaN if that is not known
 
-    def where(self, chosen: np.ndarray) -> "Opinions":
+    def where(self, chosen: np.ndarray) -> Opinions:
         return Opinions(*(column[chosen] for column in self))
 
 
@@ -47,7 +47,7 @@ class History(NamedTuple):
     time: np.ndarray
 
     @classmethod
-    def of(cls, user: Any, item: Any, action: Any, weight: Any, time: Any, amount: Any = 1) -> "History":
+    def of(cls, user: Any, item: Any, action: Any, weight: Any, time: Any, amount: Any = 1) -> History:
         """From columns, or single values for all rows. Events of no weight, such as impressions, are left out."""
         user, item = (it if isinstance(it, np.ndarray) else np.array(it, dtype=object) for it in (user, item))
         kinds = (action, np.int8), (weight, float), (amount, np.float32), (time, float)
@@ -55,18 +55,18 @@ class History(NamedTuple):
         return cls(user, item, action, damp(weight), amount, time).where((weight != 0) | (action == Action.UNCART))
 
     @classmethod
-    def named(cls, user: np.ndarray, item: Sequence[str]) -> "History":
+    def named(cls, user: np.ndarray, item: Sequence[str]) -> History:
         """From the items that a request names as its users' history. Each counts as a row with nothing but ids."""
         return cls.of(user, item, Action.VIEW, 1.0, np.nan)
 
     @classmethod
-    def joined(cls, histories: Sequence["History"]) -> "History":
+    def joined(cls, histories: Sequence[History]) -> History:
         return cls(*map(np.concatenate, zip(*histories, strict=True))) if histories else NOTHING
 
-    def where(self, chosen: np.ndarray | slice) -> "History":
+    def where(self, chosen: np.ndarray | slice) -> History:
         return History(*(column[chosen] for column in self))
 
-    def merge(self, later: "History") -> "History":
+    def merge(self, later: History) -> History:
         """The whole history of the pairs in `later`, which is news to a model that was trained on this one.
 
         News without a time is the newest. The model may have been trained on some of it, so an event adds no amount
@@ -92,20 +92,20 @@ class History(NamedTuple):
         said = weight != 0
         return Opinions(events.user[first[said]], events.item[first[said]], weight[said], first_time[said])
 
-    def stamped(self, now: float) -> "History":
+    def stamped(self, now: float) -> History:
         """Events without a time happen `now`."""
         return self._replace(time=np.where(np.isnan(self.time), now, self.time))
 
-    def before(self, moment: float) -> "History":
+    def before(self, moment: float) -> History:
         """Those without a time stay."""
         return self.where(~(self.time >= moment))
 
-    def of_pairs(self, user: np.ndarray, item: np.ndarray) -> "History":
+    def of_pairs(self, user: np.ndarray, item: np.ndarray) -> History:
         """The events of those pairs, where users and items are numbers."""
         own, wanted = ((it.astype(np.int64) << 32) + rows for it, rows in ((self.user, self.item), (user, item)))
         return self.where(np.isin(own, wanted))
 
-    def latest(self, count: int) -> "History":
+    def latest(self, count: int) -> History:
         """All events with the last `count` items that each user met. Events without a time are the newest."""
         events = self.where(self.time.argsort(kind="stable"))
         pair, pairs = events._pairs()
@@ -113,7 +113,7 @@ class History(NamedTuple):
         owner[pair] = events.user
         return events.where(pd.Series(owner).groupby(owner).cumcount(ascending=False).to_numpy()[pair] < count)
 
-    def _in_order(self) -> "History":
+    def _in_order(self) -> History:
         return self.where(np.where(np.isnan(self.time), -np.inf, self.time).argsort(kind="stable"))
 
     def _pairs(self) -> tuple[np.ndarray, int]:

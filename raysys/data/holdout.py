@@ -62,7 +62,7 @@ class Holdout:
         return self.apply(pairs).split == Split.VALIDATION
 
     @classmethod
-    def load(cls, path: Location) -> "Holdout":
+    def load(cls, path: Location) -> Holdout:
         saved = cls(**json.loads(path.read_bytes()))
         return saved if saved.item_split is None else replace(saved, item_split=np.array(saved.item_split, np.int8))
 

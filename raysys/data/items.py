@@ -32,7 +32,7 @@ class ItemTexts(NamedTuple):
     texts: list[str]
 
     @classmethod
-    def of(cls, items: Sequence[ItemPatch]) -> "ItemTexts":
+    def of(cls, items: Sequence[ItemPatch]) -> ItemTexts:
         return cls([item.id for item in items], [item.text or "" for item in items])
 
     def has_text(self) -> np.ndarray:
@@ -53,7 +53,7 @@ class ItemsTable(Table):
 
     text_columns: Sequence[str] = ()  # kept even if they vary by order
 
-    def scan(self, problems: Problems, rows: int = BATCH_ROWS) -> Generator[Batch, None, None]:
+    def scan(self, problems: Problems, rows: int = BATCH_ROWS) -> Generator[Batch]:
         by_kind = groupby(super().scan(problems, rows), lambda batch: user_column(batch, self.options) is not None)
         for has_users, batches in by_kind:
             for batch in as_items(list(batches), self.text_columns, self.options) if has_users else batches:

@@ -37,24 +37,24 @@ class Pairs:
         return pa.table({USER: pa.array(self.ids, pa.large_string()), "key": self.keys, **lists})
 
     @classmethod
-    def from_table(cls, table: pa.Table) -> "Pairs":
+    def from_table(cls, table: pa.Table) -> Pairs:
         user = np.repeat(np.arange(len(table), dtype=np.int32), pc.list_value_length(table["item"]).to_numpy())
         flat = {name: pc.list_flatten(table[name]).to_numpy() for name in LISTS}
         return cls(pd.Index(table[USER].to_pandas()), table["key"].to_numpy(), user, **flat)
 
-    def where(self, chosen: np.ndarray | slice) -> "Pairs":
+    def where(self, chosen: np.ndarray | slice) -> Pairs:
         """The same users with some of their pairs."""
         if isinstance(chosen, np.ndarray) and chosen.dtype == bool and chosen.all():
             return self
         return Pairs(self.ids, self.keys, *(getattr(self, name)[chosen] for name in ("user", *LISTS)))
 
-    def joined(self, later: "Pairs") -> "Pairs":
+    def joined(self, later: Pairs) -> Pairs:
         """With later pairs of the same users."""
         columns = (np.concatenate([getattr(self, name), getattr(later, name)]) for name in ("user", *LISTS))
         both = Pairs(self.ids, self.keys, *columns)
         return both.where(both.user.argsort(kind="stable"))
 
-    def first(self, users: int) -> "Pairs":
+    def first(self, users: int) -> Pairs:
         """Copied, so that the others can be freed."""
         return replace(
             self, ids=self.ids[:users].take(range(min(users, len(self.ids)))), keys=self.keys[:users].copy()
@@ -69,5 +69,5 @@ class Pairs:
         """Signed weights [users, items]."""
         return sparse.csr_array((self.weight, (self.user, self.item)), shape=(len(self.ids), items))
 
-    def likes(self, split: int) -> "Pairs":
+    def likes(self, split: int) -> Pairs:
         return self.where((self.split == split) & (self.weight > 0))

@@ -33,7 +33,7 @@ class ItemPatch(NamedTuple):
         attributes: Mapping[str, object] = {},
         expires: float | None = None,
         removed: bool | None = None,
-    ) -> "ItemPatch":
+    ) -> ItemPatch:
         """From a row or a request. `columns` are the model's text columns.
 
         A cell named `text` is the whole text, unless it is one of those columns or stands beside all of them.
@@ -45,17 +45,17 @@ class ItemPatch(NamedTuple):
         text_cells = {name: _words(own[name]) for name in names & own.keys()}
         return cls(item, text, _merged(fields, attributes), expires, removed, text_cells=text_cells)
 
-    def apply(self, item: "ItemPatch", columns: Sequence[str]) -> "ItemPatch":
+    def apply(self, item: ItemPatch, columns: Sequence[str]) -> ItemPatch:
         """The item after this patch."""
         return self._resolved(item, columns, None).over(item)
 
     def added_to(
-        self, said: "ItemPatch", trained: "ItemPatch", columns: Sequence[str], posted_at: float | None = None
-    ) -> "ItemPatch":
+        self, said: ItemPatch, trained: ItemPatch, columns: Sequence[str], posted_at: float | None = None
+    ) -> ItemPatch:
         """All that has been `said` of an item since it was `trained`, with this patch."""
         return self._resolved(said.over(trained), columns, posted_at).over(said)
 
-    def _resolved(self, item: "ItemPatch", columns: Sequence[str], posted_at: float | None) -> "ItemPatch":
+    def _resolved(self, item: ItemPatch, columns: Sequence[str], posted_at: float | None) -> ItemPatch:
         """This patch, with all that it implies for `item` said outright.
 
         A text column changes its own part of the text. A post with text, a new expiry or `removed: false` brings back
@@ -73,7 +73,7 @@ class ItemPatch(NamedTuple):
             published = posted_at
         return ItemPatch(self.id, text, fields, expires, removed, published)
 
-    def over(self, earlier: "ItemPatch") -> "ItemPatch":
+    def over(self, earlier: ItemPatch) -> ItemPatch:
         """What both say, where this one leaves nothing implied."""
         return ItemPatch(
             self.id,

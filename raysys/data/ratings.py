@@ -53,7 +53,7 @@ class Ratings:
             found = Step(len(own), float(own.max()), origin, int(own.index[0]), float(own.iloc[0]))
             self.add(Ratings({int(step): found}))
 
-    def add(self, later: "Ratings") -> None:
+    def add(self, later: Ratings) -> None:
         for step, more in later.steps.items():
             known = self.steps.setdefault(step, replace(more, count=0))
             known.count, known.highest = known.count + more.count, max(known.highest, more.highest)

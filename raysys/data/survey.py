@@ -16,7 +16,7 @@ class Survey:
     test_ratings: Ratings = field(default_factory=Ratings)
     problems: Problems = field(default_factory=Problems)
 
-    def add(self, later: "Survey") -> None:
+    def add(self, later: Survey) -> None:
         self.rows, self.guests = self.rows + later.rows, self.guests + later.guests
         self.columns |= {header: role or self.columns.get(header) for header, role in later.columns.items()}
         self.ratings.add(later.ratings)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self
 
 import pandas as pd
 
@@ -21,8 +21,7 @@ class Several(tuple[str | Location, ...]):
     """Files, folders or globs that make up one table."""
 
 
-Source: TypeAlias = str | Location | pd.DataFrame | Several
-T = TypeVar("T")
+type Source = str | Location | pd.DataFrame | Several
 
 BATCH_ROWS = 1 << 18
 OPENING_ROWS = (
@@ -75,7 +74,7 @@ class Table:
             return 16 * len(self.source)
         return sum(file.size() for file in self.listed().files or [])
 
-    def scan(self, problems: Problems, rows: int = BATCH_ROWS) -> Generator[Batch, None, None]:
+    def scan(self, problems: Problems, rows: int = BATCH_ROWS) -> Generator[Batch]:
         """Every row that can be read. What is wrong with the table, or is refused of a batch, goes to `problems`."""
         wanted = Wanted(self.name, self.required, self.optional, self.others, self.options, self.guests)
         for part in self.by_file():
@@ -85,9 +84,9 @@ class Table:
                 for batch in FileReader(source, part.origin, wanted).batches(max(rows, OPENING_ROWS), problems):
                     yield from batch.split(rows)
 
-    def checked(
+    def checked[T](
         self, read: Callable[[Batch], T], rows: int = BATCH_ROWS, *, may_be_empty: bool = False
-    ) -> Generator[T, None, None]:
+    ) -> Generator[T]:
         """What `read` makes of each batch. After a problem it only looks for the others, and then raises them all."""
         problems, empty = Problems(), True
         for batch in self.scan(problems, rows):
@@ -100,7 +99,7 @@ class Table:
         if empty and not may_be_empty:
             raise InputError(f"{self.origin}: the table is empty")
 
-    def batches(self, rows: int = BATCH_ROWS, *, may_be_empty: bool = False) -> Generator[Batch, None, None]:
+    def batches(self, rows: int = BATCH_ROWS, *, may_be_empty: bool = False) -> Generator[Batch]:
         return self.checked(lambda batch: replace(batch, problems=None), rows, may_be_empty=may_be_empty)
 
     def first(self) -> Batch:

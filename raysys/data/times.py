@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from itertools import chain
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,6 @@ from raysys.data.cells import filled, floats, numbers
 from raysys.data.columns import EXPIRES, PUBLISHED, TIME, plain
 from raysys.data.instants import DAY, FIRST_EXPIRY, FIRST_TIME, LAST, dates_in_digits, seconds_of, seconds_of_days
 from raysys.data.roles import POSITION
-
-T = TypeVar("T")
 
 DAY_NUMBERS = (20_000, 80_000)  # 1954 to 2119
 LAST_EVENT = 7258118400  # the year 2200; a later one is a number in some other unit
@@ -123,7 +121,7 @@ def _parsed(texts: pd.Series, form: str, day_first: bool = False) -> pd.Series:
     return (parsed - pd.Timestamp("1970", tz="UTC").as_unit("s")).dt.total_seconds()
 
 
-def _shown_by(batch: Batch, column: str, sign: Callable[[pd.Series], T | None]) -> T | None:
+def _shown_by[T](batch: Batch, column: str, sign: Callable[[pd.Series], T | None]) -> T | None:
     """The first thing that `sign` finds in the column: in this batch, or else anywhere in its file."""
     key = f"{column} {sign.__name__}"
     if key not in batch.layout.settled:

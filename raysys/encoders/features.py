@@ -11,7 +11,7 @@ class Standardiser(NamedTuple):
     spread: Tensor
 
     @classmethod
-    def fit(cls, features: Tensor) -> "Standardiser":
+    def fit(cls, features: Tensor) -> Standardiser:
         """The spread is each feature's standard deviation, kept from vanishing for the near-constant ones."""
         spread = features.std(0)
         return cls(features.mean(0), spread.clamp(min=0.5 * float(spread.median()) + 1e-6))

@@ -70,7 +70,7 @@ def refusing(name: str, cause: str = "") -> Iterator[None]:
 
 
 @rare_collections()
-def load_pretrained(source: Pretrained, dtype: "torch.dtype", classifier: bool = False) -> Loaded:
+def load_pretrained(source: Pretrained, dtype: torch.dtype, classifier: bool = False) -> Loaded:
     """The frozen model: the part of it that reads text, or all of it with its classification head."""
     import transformers
     from transformers.models.auto import modeling_auto as known

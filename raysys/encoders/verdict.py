@@ -16,7 +16,7 @@ class Verdict(NamedTuple):
     agreement: float | None = None  # None where int8 was not tried
 
     @classmethod
-    def of(cls, exact: Tensor, rounded: Tensor) -> "Verdict":
+    def of(cls, exact: Tensor, rounded: Tensor) -> Verdict:
         """By the mean cosine of float32 and int8 outputs [n, d], after taking off what all rows share."""
         centre = exact.mean(0)
         agreement = float(cosine_similarity(rounded - centre, exact - centre).nan_to_num().mean())
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
         return {f"verdict.{section}.{name}": torch.tensor(value) for name, value in known.items()}
 
     @classmethod
-    def read(cls, tensors: Tensors, section: str) -> "Verdict | None":
+    def read(cls, tensors: Tensors, section: str) -> Verdict | None:
         found = {name: tensor.item() for name, tensor in under(f"verdict.{section}.", tensors).items()}
         return cls(bool(found["int8"]), found.get("agreement")) if found else None
 

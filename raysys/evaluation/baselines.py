@@ -31,7 +31,7 @@ def content_neighbours(catalogue: Catalogue, users: UserContext, random: torch.G
     for block in np.array_split(liked, 1 + len(liked) * len(catalogue) // BLOCK_CELLS):
         part = likes[:, block].tocsr()
         active = np.flatnonzero(np.diff(part.indptr))
-        scores.numpy()[active] += part[active] @ (features[block] @ features.T).pow_(3).numpy()
+        scores.numpy()[active] += part[active] @ (features[torch.from_numpy(block)] @ features.T).pow_(3).numpy()
     return scores
 
 

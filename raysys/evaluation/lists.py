@@ -15,7 +15,7 @@ class Lists(NamedTuple):
     scores: np.ndarray | None = None
 
     @classmethod
-    def of(cls, batches: list[Ranked]) -> "Lists":
+    def of(cls, batches: list[Ranked]) -> Lists:
         rows, scores = (np.concatenate([tensor.numpy() for tensor in column]) for column in zip(*batches, strict=True))
         return cls(np.where(scores > -np.inf, rows, -1), scores)
 
@@ -26,7 +26,7 @@ class Items(NamedTuple):
     likes: np.ndarray  # in training
 
     @classmethod
-    def of(cls, catalogue: Catalogue) -> "Items":
+    def of(cls, catalogue: Catalogue) -> Items:
         return cls(catalogue.ids, catalogue.texts, catalogue.columns.likes.whole().numpy())
 
 
@@ -35,7 +35,7 @@ class Truth(NamedTuple):
     likes: sparse.csr_array  # [users, items]
     wanted: np.ndarray  # each user's held-out likes, also those of items that are not in the catalogue
 
-    def take(self, rows: np.ndarray) -> "Truth":
+    def take(self, rows: np.ndarray) -> Truth:
         return Truth([self.users[row] for row in rows], self.likes[rows], self.wanted[rows])
 
     def hits(self, lists: Lists) -> np.ndarray:

@@ -63,7 +63,7 @@ class Trial:
         self.retrievers = [*proposals.proposed, "union", "blend"]
         self.lists = {name: Lists.of(batches) for name, batches in found.items()}
 
-    def logits(self, reranker: "Reranker", lists: Lists, users: int, pool: int) -> np.ndarray:
+    def logits(self, reranker: Reranker, lists: Lists, users: int, pool: int) -> np.ndarray:
         """The cross-encoder's [users, pool], and -inf past a list's end. A user with no query keeps the given order."""
         logits = np.full(lists.rows[:users, :pool].shape, -np.inf)
         for out, query, rows in zip(logits, self.queries, lists.rows[:, :pool], strict=False):
@@ -77,14 +77,14 @@ def _sorted(rows: np.ndarray, scores: np.ndarray) -> Lists:
     return Lists(np.take_along_axis(rows[: len(scores)], order, 1), np.take_along_axis(scores, order, 1))
 
 
-def _with_reranker(blend: Lists, logits: np.ndarray, reranker: "Reranker") -> Lists:
+def _with_reranker(blend: Lists, logits: np.ndarray, reranker: Reranker) -> Lists:
     assert blend.scores is not None
     rows = zip(blend.scores, logits, strict=False)
     return _sorted(blend.rows, np.array([reranker.calibration.adjust(it, own[own > -np.inf]) for it, own in rows]))
 
 
 def evaluate_new_users(
-    recommender: Recommender, profiles: list[str], events: History, truth: Truth, k: int, reranker: "Reranker | None"
+    recommender: Recommender, profiles: list[str], events: History, truth: Truth, k: int, reranker: Reranker | None
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """`events` are by position in `profiles`. `reranker` is the model's own if it has a pool, or else a baseline."""
     longest = np.bincount(events.opinions().user, minlength=1).max()
@@ -115,7 +115,7 @@ def evaluate_new_users(
     return results, pd.concat(frames, ignore_index=True)
 
 
-def _systems(trial: Trial, k: int, reranker: "Reranker | None") -> tuple[dict[str, Lists], Lists | None]:
+def _systems(trial: Trial, k: int, reranker: Reranker | None) -> tuple[dict[str, Lists], Lists | None]:
     """Each system's lists; and, if the model reranks, its pool with the reranker's own probabilities."""
     blend, union = trial.lists["blend"], trial.lists["union"]
     systems = {
@@ -165,7 +165,7 @@ def _spread(spread: float, lists: Lists, truth: Truth, items: Items, k: int) -> 
     return {"spread": spread, "ndcg": ndcg, "gini": shares["gini"], "unique_first": shares["unique_first"]}
 
 
-def _pool(size: int, trial: Trial, reranker: "Reranker", truth: Truth, k: int) -> dict[str, Any]:
+def _pool(size: int, trial: Trial, reranker: Reranker, truth: Truth, k: int) -> dict[str, Any]:
     """The blend's best `size` candidates in the cross-encoder's order alone, and blended with it."""
     blend, started = trial.lists["blend"], time.perf_counter()
     logits = trial.logits(reranker, blend, POOL_USERS, size)

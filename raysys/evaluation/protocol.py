@@ -58,7 +58,7 @@ def score_users(
         for system, lists in _systems(recommender, users.take(batch), judged, k, random, replayed):
             for task, own, ranked in zip(TASKS, judged, lists, strict=True):
                 places = batch.start + own
-                hits = (liked[own[:, None], ranked.rows] & ranked.listed).numpy()
+                hits = (liked[torch.from_numpy(own)[:, None], ranked.rows] & ranked.listed).numpy()
                 labels = {USER: ids[places], GROUP: groups[places], "task": task, "system": system}
                 frames.append(pd.DataFrame(labels | list_metrics(hits, wanted[task][places], k)))
     columns = [USER, GROUP, "task", "system", *METRICS]

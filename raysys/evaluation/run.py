@@ -122,7 +122,7 @@ def _add_new_users(found: Evaluation, new_users: NewUsers, k: int) -> None:
     found.explain(results["diagnosis"], group_with(results["focus"]))
 
 
-def _reranker(found: Evaluation) -> "Reranker | None":
+def _reranker(found: Evaluation) -> Reranker | None:
     from raysys.recommend.reranker import Reranker
 
     if found.model.reranker:

@@ -63,7 +63,7 @@ class InvertedIndex(VectorIndex):
             faiss.write_index(self.lists, str(draft))
 
     @classmethod
-    def load(cls, path: Location, vectors: Tensor, bias: Tensor, first: int) -> "InvertedIndex":
+    def load(cls, path: Location, vectors: Tensor, bias: Tensor, first: int) -> InvertedIndex:
         with fetched(path) as file:
             return cls(faiss.read_index(str(file), faiss.IO_FLAG_MMAP_IFC), vectors, bias, first)
 

@@ -141,7 +141,7 @@ class Catalogue:
         """Take in events since training, which have times, and ids for users and items."""
         self.trends = self.trends.plus(self.likes_among(events))
 
-    def after(self, events: History) -> "Catalogue":
+    def after(self, events: History) -> Catalogue:
         """A view of the same items that has also observed these events."""
         view = copy.copy(self)
         view._later_numbers, view.moments = dict(self._later_numbers), {}

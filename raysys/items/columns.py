@@ -1,7 +1,7 @@
 """The catalogue's numeric columns, and what can be asked of one."""
 
 import warnings
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,12 +11,10 @@ from torch import Tensor
 from raysys.index.ranked import Ranked
 from raysys.index.vectors import VectorIndex
 
-T = TypeVar("T")
-
 FIRST_CAPACITY = 64
 
 
-class ItemColumns(NamedTuple, Generic[T]):
+class ItemColumns[T](NamedTuple):
     """Each has one row for each item. A model's files store them under these names."""
 
     likes: T  # fitted likes; 0 for a cold item

@@ -4,13 +4,13 @@ import json
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from raysys.data.columns import plain, value_text
 from raysys.data.numbers import with_decimal_point
 from raysys.errors import InputError
 
-Where: TypeAlias = str | Mapping[str, Any]
+type Where = str | Mapping[str, Any]
 
 MAX_CONDITIONS = 32
 MAX_CHARACTERS = 2000

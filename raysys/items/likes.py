@@ -24,19 +24,19 @@ class Likes(NamedTuple):
     is_news: np.ndarray  # whether it came after training
 
     @classmethod
-    def of(cls, user: np.ndarray, item: np.ndarray, time: np.ndarray, *, is_news: bool) -> "Likes":
+    def of(cls, user: np.ndarray, item: np.ndarray, time: np.ndarray, *, is_news: bool) -> Likes:
         """Those without a time are the oldest."""
         likes = cls(user, item.astype(np.int32), np.nan_to_num(time), np.full(len(user), is_news))
         return cls.merged([likes])
 
     @classmethod
-    def merged(cls, parts: Sequence["Likes"]) -> "Likes":
+    def merged(cls, parts: Sequence[Likes]) -> Likes:
         """The result does not depend on the order in which the likes arrived."""
         likes = cls(*map(np.concatenate, zip(*parts, strict=True)))
         likes = likes.where(np.lexsort((likes.is_news, likes.pairs, likes.time)))
         return likes.where(are_first(likes.visits))
 
-    def where(self, chosen: np.ndarray | slice) -> "Likes":
+    def where(self, chosen: np.ndarray | slice) -> Likes:
         return Likes(*(column[chosen] for column in self))
 
     @property
@@ -62,7 +62,7 @@ class Pace(NamedTuple):
     arrivals: float = np.inf  # the most new items in a window, with room to spare
 
     @classmethod
-    def of(cls, likes: Likes, total: int) -> "Pace":
+    def of(cls, likes: Likes, total: int) -> Pace:
         """`likes` are the newest of a `total`."""
         likes = likes.where(likes.time > 0)
         if not len(likes.time):

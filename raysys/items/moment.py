@@ -20,7 +20,7 @@ class Moment:
         self.pace, self._numbers = trends.pace, catalogue.numbers.whole().numpy()
 
     @classmethod
-    def of(cls, catalogue: Catalogue, at: float | None = None) -> "Moment":
+    def of(cls, catalogue: Catalogue, at: float | None = None) -> Moment:
         """By default that of the newest like, unless the clock has not reached it."""
         at = min(catalogue.trends.newest, time.time()) if at is None else at
         key = catalogue.trends, at

@@ -51,7 +51,7 @@ class PlacementStatistics(NamedTuple):
     @classmethod
     def fit(
         cls, warm: Tensor, features: Tensor, folded: Tensor, embeddings: Tensor, likes: Tensor, whiten_users: Tensor
-    ) -> "PlacementStatistics":
+    ) -> PlacementStatistics:
         """`warm` are the rows of the warm items with text and an embedding. The next four have a row for each item."""
         most_liked = warm[likes[warm].argsort(descending=True, stable=True)[:MAX_ANCHORS]]
         standardiser = Standardiser.fit(features[warm])

@@ -15,7 +15,7 @@ SEASON = 16.0  # the one of them by which `experience` fades
 class Tally:
     """A stretch that follows an `earlier` one goes on with its users' numbers, and knows which pairs it had."""
 
-    def __init__(self, likes: Likes, window: float, earlier: "Tally | None" = None) -> None:
+    def __init__(self, likes: Likes, window: float, earlier: Tally | None = None) -> None:
         self.likes, self.window, self.earlier = likes, window, earlier
         self.items = int(likes.item.max(initial=-1)) + 1
         self._by_user: dict[float, sparse.csr_array] = {}
@@ -28,7 +28,7 @@ class Tally:
         return len(self) - self.likes.time.searchsorted(times, "right")
 
     def fading(self, likes_since: np.ndarray | int, half_life: float) -> np.ndarray:
-        return np.exp2(-likes_since / (half_life * self.window))
+        return np.exp2(-np.asarray(likes_since) / (half_life * self.window))
 
     @cached_property
     def momentum(self) -> np.ndarray:

@@ -45,9 +45,7 @@ class TrainedItems:
         self.texts, self.facts, self.likes = texts, facts, likes
 
     @classmethod
-    def without_facts(
-        cls, ids: list[str], texts: list[str], likes: np.ndarray, published: np.ndarray
-    ) -> "TrainedItems":
+    def without_facts(cls, ids: list[str], texts: list[str], likes: np.ndarray, published: np.ndarray) -> TrainedItems:
         blank = facts_of([ItemPatch("")], []).take(np.zeros(len(ids), int)).drop_columns(PUBLISHED)
         return cls(pa.table({ITEM: ids, TEXT: texts}), blank.append_column(PUBLISHED, pa.array(published)), likes)
 

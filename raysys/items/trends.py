@@ -23,7 +23,7 @@ class Trends:
         self._earlier: Trends | None = None
 
     @classmethod
-    def of(cls, likes: Likes, pace: Pace) -> "Trends":
+    def of(cls, likes: Likes, pace: Pace) -> Trends:
         likes = likes.where(slice(_dropped(len(likes.time)), None))
         split = _settled(likes.time)
         return cls(pace, Tally(likes.where(slice(split)), pace.window), likes.where(slice(split, None)))
@@ -39,7 +39,7 @@ class Trends:
         """The time of the newest like."""
         return float(max(np.concatenate([[0], self.settled.likes.time[-1:], self.tail.likes.time[-1:]])))
 
-    def plus(self, likes: Likes) -> "Trends":
+    def plus(self, likes: Likes) -> Trends:
         if not len(likes.time):
             return self
         if self.settled.later_than(np.nextafter(likes.time[0], -np.inf)):
@@ -48,13 +48,13 @@ class Trends:
         is_due = _settled(more.tail.likes.time) > TAIL or _dropped(len(more))
         return Trends.of(more.all_likes(), self.pace) if is_due else more
 
-    def without(self, users: np.ndarray) -> "Trends":
+    def without(self, users: np.ndarray) -> Trends:
         """`users` are keys."""
         likes = self.all_likes()
         are_theirs = np.isin(likes.user, users)
         return Trends.of(likes.where(~are_theirs), self.pace) if are_theirs.any() else self
 
-    def until(self, at: float) -> "Trends":
+    def until(self, at: float) -> Trends:
         """As it was before any later like came."""
         if (count := len(self) - int(self.likes_since(np.array(at)))) == len(self):
             return self

@@ -49,7 +49,7 @@ def _take(path: Path) -> IO[str] | None:
         if os.path.samestat(os.fstat(lock.fileno()), path.stat()):  # or a service that was ending has deleted it
             fcntl.flock(lock, fcntl.LOCK_SH)
             return lock
-    except (BlockingIOError, FileNotFoundError):
+    except BlockingIOError, FileNotFoundError:
         pass
     lock.close()
     return None

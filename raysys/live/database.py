@@ -59,7 +59,7 @@ def database_url(given: str) -> sa.URL:
     try:
         url = sa.make_url(given) if "://" in given else sa.URL.create("sqlite", database=given)
         url = url.set(drivername=DRIVERS[url.get_backend_name()])
-    except (sa.exc.ArgumentError, KeyError, ValueError):
+    except sa.exc.ArgumentError, KeyError, ValueError:
         raise InputError("the database must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME") from None
     if url.drivername != "sqlite":
         return url

@@ -71,7 +71,7 @@ def _history(found: Sequence[Sequence[Any]]) -> History:
     if not rows:
         return NOTHING
     users, items, types, weights, times, _ = zip(*rows, strict=True)
-    return History.of(np.array(users), items, list(map(action_of, types, weights)), weights, times)
+    return History.of(np.array(users), items, list(map(action_of, types, weights, strict=True)), weights, times)
 
 
 def histories(database: Database, users: Sequence[str | None]) -> History:

@@ -41,7 +41,7 @@ class Item(NamedTuple):
             self.id, self.text, json.loads(self.attributes or "{}"), self.expires_at, removed, self.published_at
         )
 
-    def saying(self, said: ItemPatch) -> "Item":
+    def saying(self, said: ItemPatch) -> Item:
         content = said.text, json.dumps(said.fields), said.expires, True, bool(said.removed), said.removed is False
         return Item(self.id, *content, said.published, self.revision, self.version)
 

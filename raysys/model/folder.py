@@ -83,7 +83,7 @@ class ModelFolder(NamedTuple):
     def files(self) -> Location:
         return self.folder / self.manifest.subfolder if self.manifest.subfolder else self.folder
 
-    def verify(self) -> "ModelFolder":
+    def verify(self) -> ModelFolder:
         """Read every file, and refuse the model if one is not what training wrote."""
         for name, expected in self.manifest.checksums.items():
             if _checksum(self.files / name) != expected:

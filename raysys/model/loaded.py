@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -30,9 +30,6 @@ if TYPE_CHECKING:  # these import transformers
     from raysys.encoders.encoder import Encoder
     from raysys.recommend.reranker import Reranker
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 
 class LoadedModel:
     def __init__(self, saved: ModelFolder, device: torch.device, read: ReadSettings | None = None) -> None:
@@ -48,7 +45,7 @@ class LoadedModel:
         return self.saved
 
     @cached_property
-    def network(self) -> "TrainedNetwork":
+    def network(self) -> TrainedNetwork:
         from raysys.audience.network import TrainedNetwork
 
         return TrainedNetwork(self._unchanged.files / files.ENCODER, self.settings, self.device)
@@ -86,7 +83,7 @@ class LoadedModel:
         return Recommender(learned, self.recommender.scorer)
 
     @cached_property
-    def reranker(self) -> "Reranker | None":
+    def reranker(self) -> Reranker | None:
         if not self.settings.rerank.enabled:
             return None
         from raysys.recommend.reranker import Reranker
@@ -109,11 +106,11 @@ class LoadedModel:
         arrays = {name: column.contiguous().numpy() for name, column in columns.items()}
         return [{name: array[row, ...] for name, array in arrays.items()} for row in range(len(texts))]
 
-    def map(self, prepare: Callable[["LoadedModel"], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, prepare: Callable[[LoadedModel], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
         """A verb's work on each task. `prepare` runs once in each process that works on them: here, in this one."""
         return map(prepare(self), tasks)
 
-    def _load_profile_encoder(self) -> "Encoder":
+    def _load_profile_encoder(self) -> Encoder:
         from raysys.audience.network import trained_profile_encoder
 
         return trained_profile_encoder(self._unchanged.files / files.ENCODER, self.settings, self.device)

@@ -59,7 +59,7 @@ def save_learned(learned: Learned, statistics: PlacementStatistics, folder: Loca
     save_tensors(placement, folder / files.PLACEMENT)
 
 
-def load_learned(saved: ModelFolder, trained: TrainedItems, profile_encoder: Callable[[], "Encoder"]) -> Learned:
+def load_learned(saved: ModelFolder, trained: TrainedItems, profile_encoder: Callable[[], Encoder]) -> Learned:
     """Each call maps the files anew, so its catalogue can change without changing another's."""
     next_likes, placement = (load_tensors(saved.files / name) for name in (files.NEXT_LIKES, files.PLACEMENT))
     meaning = {name: next_likes[key] for name, key in MEANING.items()}

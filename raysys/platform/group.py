@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from raysys.platform.ranges import share
-
-T = TypeVar("T")
 
 
 class _Sum(torch.autograd.Function):
@@ -61,22 +59,22 @@ class Group:
             if parameter.grad is not None:
                 parameter.grad = self.sum(parameter.grad)
 
-    def everyone(self, value: T) -> list[T]:
+    def everyone[T](self, value: T) -> list[T]:
         """Every worker's value of any picklable type."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def chained(self, values: list[T]) -> list[T]:
+    def chained[T](self, values: list[T]) -> list[T]:
         """Every worker's values, one worker after another."""
         return [value for own in self.everyone(values) for value in own]
 
-    def first(self, value: T) -> T:
+    def first[T](self, value: T) -> T:
         """The first worker's value, for decisions that all must share."""
         return self.everyone(value)[0]
 
-    def once(self, compute: Callable[[], T]) -> T:
+    def once[T](self, compute: Callable[[], T]) -> T:
         """What the first worker computes for all."""
         return self.first(compute() if self.rank == 0 else None)  # type: ignore[return-value]
 

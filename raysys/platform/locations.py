@@ -8,13 +8,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 from upath import UPath
 
 from raysys.errors import InputError, first_line
 
-Location: TypeAlias = Path | UPath
+Location = Path | UPath  # not a `type` statement, which `isinstance` would refuse
 
 # NFS and FUSE keep a deleted file under such a name until every process has closed and unmapped it.
 LINGERING = re.compile(r"(^|/)\.(nfs|fuse_hidden)[0-9a-f]+$")

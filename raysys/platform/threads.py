@@ -8,12 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from threading import Barrier
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 MAX_POOL_SIZE = 8  # more would queue for Python's lock
 
@@ -22,7 +18,7 @@ def pool_size() -> int:
     return min(torch.get_num_threads(), MAX_POOL_SIZE)
 
 
-def side_by_side(work: Callable[[T], R], pieces: Sequence[T]) -> Iterator[R]:
+def side_by_side[T, R](work: Callable[[T], R], pieces: Sequence[T]) -> Iterator[R]:
     """The results in order. Pieces too few for the pool take all the threads in turn."""
     if not 1 < pool_size() <= len(pieces):
         return map(work, pieces)

@@ -18,7 +18,7 @@ class Candidates(NamedTuple):
     proposed: Mapping[str, Ranked] = {}  # by each retriever
 
     @classmethod
-    def union(cls, proposed: Mapping[str, Ranked], items: int) -> "Candidates":
+    def union(cls, proposed: Mapping[str, Ranked], items: int) -> Candidates:
         """Every proposed item once, in order of reciprocal rank fusion."""
         lists = list(proposed.values())
         fused = torch.zeros(len(lists[0].rows), items)

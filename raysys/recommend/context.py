@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from raysys.items.moment import Moment
 from raysys.recommend.learned import Learned
 from raysys.recommend.visits import LastLikes, Visits
 from raysys.users.fitted import FittedUsers, likes_of
-
-T = TypeVar("T")
 
 NEW_UP_TO = 10  # likes
 PROFILE_CHARACTERS = 2000
@@ -47,7 +45,7 @@ class UserContext:
         profiles: Sequence[str] | None = None,
         news: History = NOTHING,
         at: float | None = None,
-    ) -> "UserContext":
+    ) -> UserContext:
         """`news` are events since training, by position in `fitted` and item id. Those after `at` have not happened."""
         if at is not None:
             end = np.nextafter(at, np.inf)
@@ -58,7 +56,7 @@ class UserContext:
     @classmethod
     def at_moment(
         cls, learned: Learned, fitted: FittedUsers, profiles: Sequence[str] | None, news: History, moment: Moment
-    ) -> "UserContext":
+    ) -> UserContext:
         """Here the items of `news` are catalogue rows."""
         count, trained = len(fitted.vectors), fitted.history.copy()
         trained.resize(count, len(learned.catalogue))
@@ -73,7 +71,7 @@ class UserContext:
     def __len__(self) -> int:
         return len(self.profiles)
 
-    def take(self, chosen: np.ndarray | slice) -> "UserContext":
+    def take(self, chosen: np.ndarray | slice) -> UserContext:
         everyone = np.arange(len(self))
         if np.array_equal(users := everyone[chosen], everyone):
             return self
@@ -140,7 +138,7 @@ def as_query(profile: str, recent: list[int], texts: list[str]) -> str:
     return ". ".join(filter(None, [profile[:PROFILE_CHARACTERS], liked]))
 
 
-def once_per_batch(compute: Callable[[Learned, UserContext], T]) -> Callable[[Learned, UserContext], T]:
+def once_per_batch[T](compute: Callable[[Learned, UserContext], T]) -> Callable[[Learned, UserContext], T]:
     """For what both a retriever and a signal need."""
 
     @wraps(compute)
@@ -164,5 +162,6 @@ def _fold_in(
     fresh, columns = fresh[moved], learned.catalogue.columns
     pooled = normalize(columns.vectors.weighted_sums(fresh))
     folded = learned.fold_in(liked_embeddings(fresh, columns.embeddings.gather))
-    vectors[moved] += share * (pooled - vectors[moved])
-    embeddings[moved] += share * (folded - embeddings[moved])
+    rows = torch.from_numpy(moved)
+    vectors[rows] += share * (pooled - vectors[rows])
+    embeddings[rows] += share * (folded - embeddings[rows])

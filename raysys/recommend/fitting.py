@@ -40,7 +40,7 @@ class Examples(NamedTuple):
     log_counts: Tensor  # [users, candidates]: how many items a candidate stands for; -inf for none
     liked: Tensor  # [users, candidates]
 
-    def beside(self, more: "Examples") -> "Examples":
+    def beside(self, more: Examples) -> Examples:
         """With more candidates of the same users."""
         return Examples(*(torch.cat(both, -1) for both in zip(self, more, strict=True)))
 

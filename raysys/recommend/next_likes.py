@@ -35,7 +35,7 @@ class NextLikes(nn.Module):
         self.bias = nn.Parameter(torch.zeros(items))
 
     @classmethod
-    def restored(cls, weights: Tensors) -> "NextLikes":
+    def restored(cls, weights: Tensors) -> NextLikes:
         """It uses the `weights` where they lie."""
         network = cls(items=0, attributes=0)
         for name, parameter in network.named_parameters():

@@ -61,12 +61,12 @@ class ProfileTerms:
 class ProfileEncoder:
     """Puts profiles and items' texts in one space, that of the catalogue's `meaning`."""
 
-    def __init__(self, load: Callable[[], "Encoder"], standardiser: Standardiser) -> None:
+    def __init__(self, load: Callable[[], Encoder], standardiser: Standardiser) -> None:
         """The pretrained model is loaded only when there is a text to read."""
         self._load, self.standardiser = load, standardiser
 
     @cached_property
-    def encoder(self) -> "Encoder":
+    def encoder(self) -> Encoder:
         return self._load()
 
     def meaning_of(self, texts: list[str]) -> Tensor:

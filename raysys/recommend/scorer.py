@@ -34,7 +34,7 @@ class ScoringNetwork(nn.Module):
         self.requires_grad_(False)
 
     @classmethod
-    def restored(cls, weights: Tensors) -> "ScoringNetwork":
+    def restored(cls, weights: Tensors) -> ScoringNetwork:
         network = cls(weights["linear"].tolist(), len(weights["outer"]))
         network.load_state_dict(weights)
         return network
@@ -84,7 +84,7 @@ class Scorer(nn.Module):
         return self.state_dict() | prefixed("signals.", places) | prefixed("screened.", screened)
 
     @classmethod
-    def from_state(cls, state: Tensors) -> "Scorer":
+    def from_state(cls, state: Tensors) -> Scorer:
         """Without weights for repeats, those stay at their priors."""
         places = {name: int(place) for name, place in under("signals.", state).items()}
         scorer = cls(dict.fromkeys(sorted(places, key=places.__getitem__), 0.0))

@@ -54,7 +54,7 @@ class SequenceModel(nn.Module):
         nn.init.constant_(self.last_norm.weight, 0.5)
 
     @classmethod
-    def restored(cls, weights: Tensors) -> "SequenceModel":
+    def restored(cls, weights: Tensors) -> SequenceModel:
         with torch.device("meta"):
             network = cls(weights["from_text.weight"].shape[1])
         network.load_state_dict(weights, assign=True)

@@ -35,7 +35,7 @@ class Visits(NamedTuple):
     time: np.ndarray  # -inf for a trained one without a time, and inf for a later one
 
     @classmethod
-    def of(cls, trained: History, later: History, likes: sparse.csr_array) -> "Visits":
+    def of(cls, trained: History, later: History, likes: sparse.csr_array) -> Visits:
         """Trained events of one time come in a random order, since a table's is often that of the ids."""
         trained = trained.stamped(-np.inf)
         trained = trained.where(mix(trained.time.view(np.uint64) ^ mix(trained.item)).argsort(kind="stable"))
@@ -53,7 +53,7 @@ class Visits(NamedTuple):
         """A number for each visit's user and item."""
         return (self.user << 32) + self.item
 
-    def take(self, users: np.ndarray) -> "Visits":
+    def take(self, users: np.ndarray) -> Visits:
         _, places = spans(self.offsets, users)
         return Visits(np.append(0, np.diff(self.offsets)[users].cumsum()), self.item[places], self.time[places])
 
@@ -61,7 +61,7 @@ class Visits(NamedTuple):
         is_last = are_first(self.pairs[::-1])[::-1]
         user, counts = self.user[is_last], np.bincount(self.user[is_last], minlength=len(self.offsets) - 1)
         back = counts.cumsum()[user] - np.arange(len(user)) - 1
-        shape, kept = (len(counts), min(LAST_LIKES, counts.max(initial=1))), back < LAST_LIKES
+        shape, kept = (len(counts), min(LAST_LIKES, int(counts.max(initial=1)))), back < LAST_LIKES
         last = LastLikes(np.full(shape, -1), np.full(shape, -np.inf))
         for out, values in zip(last, (self.item, self.time), strict=True):
             out[user[kept], back[kept]] = values[is_last][kept]

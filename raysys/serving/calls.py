@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
@@ -14,8 +14,6 @@ from ray.serve.handle import DeploymentHandle
 from raysys.errors import InputError, RaysysError, StorageError, UnavailableError
 from raysys.live.database import CONNECTIONS, Database
 from raysys.serving.metrics import Metrics
-
-T = TypeVar("T")
 
 ATTEMPTS = 4
 SECONDS = 120.0  # that a live replica may take
@@ -63,7 +61,7 @@ class DeploymentClient:
         finally:
             answer.cancel()
 
-    def alive(self) -> "asyncio.Future[int]":
+    def alive(self) -> asyncio.Future[int]:
         """How many replicas answer; 1 if some are too busy to. Callers share one probe."""
 
         async def probe() -> int:
@@ -104,7 +102,7 @@ class Store:
         self._readers, self._writer = ThreadPoolExecutor(CONNECTIONS - 1), ThreadPoolExecutor(1)
         self._fault, self._fault_until = "", 0.0
 
-    async def read(
+    async def read[T](
         self,
         query: Callable[..., T],
         *arguments: object,
@@ -113,7 +111,7 @@ class Store:
     ) -> T:
         return await self._run(self._readers, partial(query, self.database, *arguments), patience, seconds)
 
-    async def write(self, change: Callable[..., T], *arguments: object, seconds: float = QUERY_SECONDS) -> T:
+    async def write[T](self, change: Callable[..., T], *arguments: object, seconds: float = QUERY_SECONDS) -> T:
         """Every change is safe to repeat, as it must be: a commit may have happened although its reply was lost."""
         return await self._run(self._writer, partial(change, self.database, *arguments), DATABASE_SECONDS, seconds)
 
@@ -122,7 +120,7 @@ class Store:
         if time.monotonic() < self._fault_until:
             raise StorageError(self._fault)
 
-    async def _run(self, threads: ThreadPoolExecutor, call: Callable[[], T], patience: float, seconds: float) -> T:
+    async def _run[T](self, threads: ThreadPoolExecutor, call: Callable[[], T], patience: float, seconds: float) -> T:
         try:
             with self.metrics.timed("database"):
                 async with asyncio.timeout(seconds):
@@ -130,7 +128,7 @@ class Store:
         except TimeoutError:
             raise UnavailableError("the database did not answer in time") from None
 
-    async def _retried(self, threads: ThreadPoolExecutor, call: Callable[[], T], until: float) -> T:
+    async def _retried[T](self, threads: ThreadPoolExecutor, call: Callable[[], T], until: float) -> T:
         while True:
             try:
                 return await asyncio.get_running_loop().run_in_executor(threads, call)

@@ -27,7 +27,7 @@ class Keys(NamedTuple):
     write: frozenset[bytes]  # these may also read
 
     @classmethod
-    def from_environment(cls) -> "Keys":
+    def from_environment(cls) -> Keys:
         found = {name: os.environ.get(name, "").replace(",", " ").split() for name in (READ, WRITE)}
         if short := [name for name, keys in found.items() if any(len(key) < MIN_LENGTH for key in keys)]:
             raise InputError(f"{short[0]}: a key needs at least {MIN_LENGTH} characters; try openssl rand -hex 24")

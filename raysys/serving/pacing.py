@@ -4,13 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
 
 from raysys.serving.limits import Load
-
-T = TypeVar("T")
 
 SMALL = 200.0  # the cost of about eight titles or lists
 PIECE_SECONDS = 0.2
@@ -42,7 +39,7 @@ class Pacer:
         with self._rows.of(0 if is_small(costs) else len(costs)):
             yield
 
-    async def map(self, work: Callable[[slice], Awaitable[list[T]]], costs: Sequence[float]) -> list[T]:
+    async def map[T](self, work: Callable[[slice], Awaitable[list[T]]], costs: Sequence[float]) -> list[T]:
         """The results of `work` on consecutive pieces of some entries, given the cost of each entry."""
         if is_small(costs):
             return await work(slice(0, len(costs)))

@@ -3,6 +3,8 @@
 A replica holds its component of whichever models it is asked for, so a new model needs no new process.
 """
 
+from __future__ import annotations  # Ray reads signatures, which name what is imported only for type checks
+
 import asyncio
 import time
 from collections.abc import Sequence
@@ -41,7 +43,7 @@ PAGE = 1024
 
 @dataclass
 class Held:
-    model: "LoadedModel"
+    model: LoadedModel
     version: int = 0  # of the changes that it has taken in
     events: int = 0  # the same, for the events in a ranker's trends
     used: float = field(default_factory=time.monotonic)
@@ -74,13 +76,13 @@ class Replica:
         self.catch_up(held, view)
         return held
 
-    def warm_up(self, model: "LoadedModel") -> None:
+    def warm_up(self, model: LoadedModel) -> None:
         raise NotImplementedError
 
     def catch_up(self, held: Held, view: View) -> None:
         """Take in the database's changes, at least up to the view's."""
 
-    async def model(self, view: View) -> "LoadedModel":
+    async def model(self, view: View) -> LoadedModel:
         if view.model.name not in self.held:
             async with self.loading:
                 if view.model.name not in self.held:
@@ -99,7 +101,7 @@ class Replica:
 
 
 class EncoderReplica(Replica):
-    def warm_up(self, model: "LoadedModel") -> None:
+    def warm_up(self, model: LoadedModel) -> None:
         model.network(["warm up"])
 
     async def encode(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -112,7 +114,7 @@ class ShardReplica(Replica):
         self.index, self.count = index, count
         super().__init__(database, configured, threads)
 
-    def warm_up(self, model: "LoadedModel") -> None:
+    def warm_up(self, model: LoadedModel) -> None:
         model.shard = model.load_shard(share(model.manifest.users, self.index, self.count))
         model.shard.search(np.ones((1, model.settings.vocabulary.width), np.float32), 1)
 
@@ -141,7 +143,7 @@ class ShardReplica(Replica):
 
 
 class RerankerReplica(Replica):
-    def warm_up(self, model: "LoadedModel") -> None:
+    def warm_up(self, model: LoadedModel) -> None:
         if model.reranker:
             model.reranker.cross_encoder.score("warm", ["up"])
 
@@ -154,7 +156,7 @@ class RerankerReplica(Replica):
 class RankerReplica(RerankerReplica):
     """It also reranks, for a model that has a reranker in a service that began without one."""
 
-    def warm_up(self, model: "LoadedModel") -> None:
+    def warm_up(self, model: LoadedModel) -> None:
         import torch
 
         model.recommender = recommender = model.new_recommender()
@@ -249,8 +251,8 @@ class RankerReplica(RerankerReplica):
 
 
 def _context(
-    model: "LoadedModel", profiles: list[str], news: History, answers: Sequence[FittedUsers], at: float | None
-) -> "UserContext":
+    model: LoadedModel, profiles: list[str], news: History, answers: Sequence[FittedUsers], at: float | None
+) -> UserContext:
     from raysys.recommend.context import UserContext, strangers
 
     learned = model.recommender.learned

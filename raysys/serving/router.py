@@ -38,7 +38,7 @@ class ServedModel(NamedTuple):
     items: TrainedItems
 
     @classmethod
-    def load(cls, model: ModelRef, service: str) -> "ServedModel":
+    def load(cls, model: ModelRef, service: str) -> ServedModel:
         saved = open_served(model, service)
         return cls(saved.manifest, load_trained_items(saved))
 

@@ -112,10 +112,10 @@ def _fit_fold_in(worker: Worker, embeddings: Embeddings, likes: sparse.csr_array
     # Where all have one, the sample is the model's first users, however many workers there are.
     most = max(0, FOLD_IN_USERS - worker.rows.start) if has_one.all() else FOLD_IN_USERS
     sample = np.flatnonzero(has_one)[:most]
-    gathered = worker.group.everyone((solve(sample), embeddings.users[sample]))
+    gathered = worker.group.everyone((solve(sample), embeddings.users[torch.from_numpy(sample)]))
     solved, actual = (torch.cat(column) for column in zip(*gathered, strict=True))
     into_space = fit_ridge(solved, actual, 1.0)
 
     lacking = np.flatnonzero(~has_one & (np.diff(likes.indptr) > 0))
-    embeddings.users[lacking] = into_space(solve(lacking))
+    embeddings.users[torch.from_numpy(lacking)] = into_space(solve(lacking))
     return FoldIn(whiten, into_space)

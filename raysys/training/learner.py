@@ -24,7 +24,7 @@ class ItemBatch(NamedTuple):
     likes: sparse.csr_array  # [items, this worker's users]
 
     @classmethod
-    def from_samples(cls, samples: pa.Table, owned: range) -> "ItemBatch":
+    def from_samples(cls, samples: pa.Table, owned: range) -> ItemBatch:
         lists = samples["users"].combine_chunks()
         item = np.repeat(np.arange(len(samples)), lists.value_lengths().to_numpy())
         user, weight = lists.flatten().to_numpy(), samples["weights"].combine_chunks().flatten().to_numpy()

@@ -42,7 +42,7 @@ class Judged(NamedTuple):
     log_cold_count: float  # of the cold items that each judged one stands for
 
     @classmethod
-    def of(cls, catalogue: Catalogue, has_validation_likes: Tensor) -> "Judged":
+    def of(cls, catalogue: Catalogue, has_validation_likes: Tensor) -> Judged:
         cold, available = catalogue.cold, catalogue.available
         stands_for = max(1, int((cold & available).sum())) / max(1, int((cold & has_validation_likes).sum()))
         return cls(available & (~cold | has_validation_likes), math.log(stands_for))

@@ -50,7 +50,7 @@ def _head(worker: Worker, features: Tensor, likes: sparse.csr_array, earlier_wei
     torch.manual_seed(settings.seed)
     head = Head(features.shape[1], settings.vocabulary.width, settings.head).to(worker.device).eval()
     warm = np.flatnonzero((worker.item_counts(likes).numpy() > 0) & worker.has_text)
-    sample = warm[:: 1 + len(warm) // CALIBRATION_ITEMS]
+    sample = torch.from_numpy(warm[:: 1 + len(warm) // CALIBRATION_ITEMS])
     head.calibrate(features[sample], keep_geometry=settings.vocabulary.init == "text")
     # Eigenvectors may differ in sign from one machine to another.
     calibrated = worker.group.first({name: tensor.cpu() for name, tensor in head.state_dict().items()})

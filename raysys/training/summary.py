@@ -30,7 +30,7 @@ NEITHER = {
 }
 
 
-def data_summary(log: "Log", inputs: Inputs, settings: Settings, holdout: Holdout | None) -> str:
+def data_summary(log: Log, inputs: Inputs, settings: Settings, holdout: Holdout | None) -> str:
     lines = _counts(log, inputs)
     for table, uses in ({"interactions": log.columns} | inputs.uses).items():
         lines += _columns(table, uses)
@@ -47,7 +47,7 @@ def data_summary(log: "Log", inputs: Inputs, settings: Settings, holdout: Holdou
     return "\n".join(lines)
 
 
-def _counts(log: "Log", inputs: Inputs) -> list[str]:
+def _counts(log: Log, inputs: Inputs) -> list[str]:
     """Likes, dislikes and the rest add up to the rows read."""
     outline = [
         (log.counts["rows read"], "rows read, which became"),

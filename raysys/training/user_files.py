@@ -29,7 +29,7 @@ class TrainedUsers(NamedTuple):
     bias: Tensor
 
     @classmethod
-    def read(cls, worker: Worker, directory: Tensors, checkpoint: Location) -> "TrainedUsers":
+    def read(cls, worker: Worker, directory: Tensors, checkpoint: Location) -> TrainedUsers:
         return cls(directory, **read_rows(checkpoint, worker.rows, "vectors", "bias"))
 
     def tensors(self, embeddings: Tensor) -> Tensors:
@@ -47,7 +47,7 @@ class Likes(NamedTuple):
     counts: Tensor  # [items], on all workers
 
     @classmethod
-    def of(cls, worker: Worker, users: TrainedUsers) -> "Likes":
+    def of(cls, worker: Worker, users: TrainedUsers) -> Likes:
         matrix = Directory(users.directory, slice(0, len(worker.rows))).likes(len(worker.plan.items.ids))
         return cls(matrix, worker.item_counts(matrix))
 

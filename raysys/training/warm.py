@@ -62,7 +62,7 @@ class Previous:
         for segment in open_segments(self.model.saved.files / USERS, nearby, self.model.device):
             for start in range(0, len(ids), BLOCK):
                 found = segment.directory.find(ids[start : start + BLOCK])
-                now, then = start + np.flatnonzero(found >= 0), found[found >= 0]
+                now, then = torch.from_numpy(start + np.flatnonzero(found >= 0)), found[found >= 0]
                 likes = likes_of(segment.directory.histories(then, len(items)))
                 vectors[now] += (segment.vectors[then] - mean_of_liked(likes, items)).to(vectors.dtype)
                 bias[now] += segment.bias[then] - starting_bias(likes) * self.model.settings.vocabulary.bias

@@ -23,12 +23,12 @@ class FittedUsers(NamedTuple):
     embeddings: np.ndarray  # [users, backbone's width]
     events: History = NO_EVENTS  # that the history came from, by position and catalogue row
 
-    def with_events(self, events: History) -> "FittedUsers":
+    def with_events(self, events: History) -> FittedUsers:
         """Only those of fitted pairs count."""
         return self._replace(events=events.of_pairs(*self.history.nonzero()))
 
     @classmethod
-    def combined(cls, answers: Sequence["FittedUsers"]) -> "FittedUsers":
+    def combined(cls, answers: Sequence[FittedUsers]) -> FittedUsers:
         """From several owners' answers about the same users. A user is zero in all but their owner's."""
         *arrays, events = zip(*answers, strict=True)
         history, vectors, embeddings = (sum(column[1:], column[0]) for column in arrays)

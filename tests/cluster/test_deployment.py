@@ -30,7 +30,7 @@ from raysys.serving.arguments import ServiceArguments
 from tests.platform.limited import limited_store
 from tests.processes import ROOT, own_environment
 
-IMAGE = f"rayproject/ray:{ray.__version__.rpartition('.')[0]}.0-py311-cu130"
+IMAGE = f"rayproject/ray:{ray.__version__.rpartition('.')[0]}.0-py314-cu130"
 
 
 def check_serve_config(text):

@@ -53,7 +53,7 @@ EVENTS = st.lists(
 def history(events):
     users, items, types, times = zip(*events, strict=True) if events else [()] * 4
     weights = [type_weights({})[plain(it)] for it in types]
-    return History.of(users, items, list(map(action_of, map(plain, types), weights)), weights, times)
+    return History.of(users, items, list(map(action_of, map(plain, types), weights, strict=True)), weights, times)
 
 
 def found(events):
