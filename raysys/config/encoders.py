@@ -40,7 +40,7 @@ class EncoderSettings(Section):
     mean_of_text: bool = Field(True, description="Causal LLMs: add the text's mean state to the last token's.")
     int8: bool = Field(
         True,
-        description="Infer in 8-bit integers on a CPU with VNNI instructions, for each model that training finds fit.",
+        description="Infer in 8-bit integers on a CPU with AVX2 or VNNI, for each model that training finds fit.",
     )
     lora: LoraSettings = LoraSettings()
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from raysys.platform.hardware import int8_is_fast
+from raysys.platform.hardware import has_vnni, int8_is_fast
 
 ONEDNN = torch.ops.onednn
 OUTLIERS = 32
@@ -28,7 +28,7 @@ class Int8Matrix:
 
 
 class _FloatMatrix:
-    """The products of an `Int8Matrix` in float32, so that a machine without VNNI can judge int8 for one with it."""
+    """The products of an `Int8Matrix` in float32, so that a machine without AVX2 can judge int8 for others."""
 
     def __init__(self, codes: Tensor, steps: Tensor) -> None:
         self.weight = codes * steps[:, None]
@@ -39,7 +39,7 @@ class _FloatMatrix:
 
 class _Product:
     def __init__(self, weight: Tensor) -> None:
-        steps = weight.abs().amax(1).clamp(min=1e-12) / 127
+        steps = weight.abs().amax(1).clamp(min=1e-12) / (127 if has_vnni(weight.device) else 63)
         matrix = Int8Matrix if int8_is_fast(weight.device) else _FloatMatrix
         self.matrix = matrix((weight / steps[:, None]).round_(), steps)
         self.rounder = torch.full((weight.shape[1],), WHOLE + ZERO)  # as a scalar it would not be vectorised

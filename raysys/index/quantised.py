@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from raysys.encoders.int8 import WHOLE, ZERO, Int8Matrix
 from raysys.index.vectors import Hits, VectorIndex
-from raysys.platform.hardware import int8_is_fast
+from raysys.platform.hardware import has_vnni
 from raysys.platform.memory import tune_heap
 
 QUANTISE_FROM = 1 << 16  # rows; below, the exact search takes about a millisecond
@@ -37,7 +37,7 @@ MARGIN = 3.0  # standard deviations by which a skipped group must trail the k-th
 
 def scanning_index(vectors: Tensor, bias: Tensor) -> VectorIndex:
     """The fastest that looks at every row."""
-    quantises = len(vectors) >= QUANTISE_FROM and int8_is_fast(vectors.device)
+    quantises = len(vectors) >= QUANTISE_FROM and has_vnni(vectors.device)
     return QuantisedIndex(vectors, bias) if quantises else VectorIndex(vectors, bias)
 
 

@@ -15,7 +15,12 @@ def training_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def int8_is_fast(device: torch.device) -> bool:
-    """Without VNNI instructions, int8 products are slower than float32 ones, and their partial sums can overflow."""
+    """Whether products of 8-bit integers beat those of float32."""
+    return device.type == "cpu" and torch.cpu._is_avx2_supported()
+
+
+def has_vnni(device: torch.device) -> bool:
+    """Without these instructions, pairs of int8 products are added in 16 bits, which weights beyond 63 overflow."""
     return device.type == "cpu" and torch.cpu._is_vnni_supported()
 
 

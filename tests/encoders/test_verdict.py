@@ -29,7 +29,7 @@ CPU = torch.device("cpu")
 WIDE = {"hidden_size": 256, "initializer_range": 0.03}
 TITLES = generate().items["title"]
 TEXTS = [" , ".join(TITLES[start : start + 1 + start % 5]) for start in range(40)]
-needs_vnni = pytest.mark.skipif(not int8_is_fast(CPU), reason="needs VNNI instructions")
+needs_avx2 = pytest.mark.skipif(not int8_is_fast(CPU), reason="needs AVX2 instructions")
 
 
 def distance(found, exact):
@@ -64,7 +64,7 @@ def trained(local_ray, shop, small, fragile, wide_cross_encoder, tmp_path_factor
     return raysys.train(*shop, tmp_path_factory.mktemp("judged") / "model", settings=small | values, quiet=True)
 
 
-@needs_vnni
+@needs_avx2
 @pytest.mark.parametrize("family", ["mpnet", "llama"])
 def test_int8_is_close_and_independent_of_the_batch_or_else_not_used(family, tmp_path, monkeypatch):
     settings = EncoderSettings(model=save_tiny_model(family, tmp_path, **WIDE))
@@ -81,7 +81,7 @@ def test_int8_is_close_and_independent_of_the_batch_or_else_not_used(family, tmp
     assert distance(frozen_encoder(settings, CPU, found).encode(TEXTS), exact) < 1e-4
 
 
-@needs_vnni
+@needs_avx2
 def test_a_cross_encoder_in_int8_is_close_and_follows_its_record(wide_cross_encoder, tmp_path):
     settings = Settings().with_values({"rerank.model": wide_cross_encoder})
     exact = adapted_cross_encoder(settings.rerank, {}, CPU).score("guitar", TEXTS)
@@ -93,8 +93,8 @@ def test_a_cross_encoder_in_int8_is_close_and_follows_its_record(wide_cross_enco
     assert errors[False] < 1e-4 < errors[True] < 0.1
 
 
-@needs_vnni
-def test_a_machine_without_vnni_reaches_the_same_verdict(fragile, monkeypatch):
+@needs_avx2
+def test_a_machine_without_avx2_reaches_the_same_verdict(fragile, monkeypatch):
     native = load_encoder(EncoderSettings(model=fragile)).judge_int8(TEXTS)
     monkeypatch.setattr(int8, "int8_is_fast", lambda device: False)
     monkeypatch.delattr(int8, "ONEDNN")
@@ -102,12 +102,18 @@ def test_a_machine_without_vnni_reaches_the_same_verdict(fragile, monkeypatch):
     assert emulated == (False, pytest.approx(native.agreement, abs=0.02))
 
 
+@needs_avx2
+def test_the_largest_products_do_not_overflow():
+    inputs, weight = torch.ones(3, 256), torch.ones(64, 256) * torch.tensor([1, -1]).repeat(32)[:, None]
+    torch.testing.assert_close(int8._Product(weight)(inputs.clone(), torch.zeros(64)), inputs @ weight.T)
+
+
 def test_the_sentences_that_calibrate_int8_cannot_vouch_for_it(tmp_path):
     encoder = load_encoder(EncoderSettings(model=save_tiny_model("bert", tmp_path, **WIDE)))
     assert encoder.judge_int8(["", *checked.SAMPLES]) == Verdict(int8=False)
 
 
-@needs_vnni
+@needs_avx2
 def test_a_model_stored_without_a_verdict_is_judged_as_it_was_when_trained(fragile, monkeypatch):
     settings = EncoderSettings(model=fragile)
     exact = load_encoder(settings).encode(TEXTS)

@@ -8,10 +8,10 @@ from torch.nn.functional import normalize
 from raysys.audience.merge import IncompleteError, Partial, merge
 from raysys.index.quantised import QuantisedIndex
 from raysys.index.vectors import VectorIndex
-from raysys.platform.hardware import int8_is_fast
+from raysys.platform.hardware import has_vnni
 from raysys.platform.ranges import share
 
-scans = pytest.mark.skipif(not int8_is_fast(torch.device("cpu")), reason="the int8 scan is used only with VNNI")
+scans = pytest.mark.skipif(not has_vnni(torch.device("cpu")), reason="the int8 scan is used only with VNNI")
 
 
 def partials(queries, vectors, bias, k, shards):
