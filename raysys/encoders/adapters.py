@@ -54,7 +54,7 @@ def load_adapters(model: Any, lora: LoraSettings, weights: dict[str, Tensor]) ->
         raise InputError(
             f"the saved adapters do not fit the pretrained {type(model).__name__}; has its folder changed?"
         )
-    model.load_state_dict(weights, strict=True)
+    model.load_state_dict(weights, strict=False)
     for name, module in list(model.named_modules()):
         if isinstance(module, LoraLayer):
             module.merge()

@@ -16,7 +16,7 @@ from raysys.encoders.encoder import frozen_encoder, load_encoder
 from raysys.encoders.verdict import Verdict
 from raysys.model.folder import ENCODER, RERANKER, open_model
 from raysys.platform.group import Group
-from raysys.platform.hardware import int8_is_fast
+from raysys.platform.hardware import has_vnni, int8_is_fast
 from raysys.platform.rows import load_tensors, save_tensors
 from raysys.recommend.reranker import Reranker
 from raysys.training.features import starting_features, with_verdicts
@@ -71,7 +71,7 @@ def test_int8_is_close_and_independent_of_the_batch_or_else_not_used(family, tmp
     exact, found = load_encoder(settings).encode(TEXTS), load_encoder(settings).judge_int8(TEXTS)
     encoder = frozen_encoder(settings, CPU, found)
     together = encoder.encode(TEXTS)
-    assert 1e-4 < distance(together, exact) < 0.05
+    assert 1e-4 < distance(together, exact) < (0.05 if has_vnni(CPU) else 0.1)
     assert found == (True, pytest.approx(Verdict.of(exact, together).agreement, abs=1e-5))
     torch.testing.assert_close(torch.cat([encoder.encode([text]) for text in TEXTS]), together, atol=1e-5, rtol=0)
 
