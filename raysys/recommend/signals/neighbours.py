@@ -42,7 +42,8 @@ def _sums(learned: Learned, users: UserContext, links: Layout) -> Tensor:
 @once_per_batch
 def _scaled_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
     """[users, trained items]. Each like of a busy user counts for less."""
-    scaled = sparse.diags_array(SQUASH / np.sqrt(np.maximum(users.activity, 1))) @ users.likes
+    scaled = users.likes.copy()
+    scaled.data *= np.repeat(SQUASH / np.sqrt(np.maximum(users.activity, 1)), np.diff(scaled.indptr))
     scaled.resize(len(users), len(learned.catalogue.trained))
     return scaled
 
