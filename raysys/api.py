@@ -141,7 +141,7 @@ def demo(arguments: verbs.Demo) -> DataFrame:
 
     say = messages().print
     say("Training on a generated shop. No user or item is real; a user's id names their planted taste.")
-    settings: dict[str, object] = {"train.epochs": 2, "ranking.steps": 100, "data.refit": False}
+    settings = {"train.epochs": 2, "ranking.steps": 100, "data.split": "random", "data.refit": False}
     if arguments.encoder:
         settings["encoder.model"] = arguments.encoder
     with tempfile.TemporaryDirectory(prefix="raysys-demo-") as folder, ray_session():

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
@@ -39,9 +40,21 @@ def local_ray():
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    folders = {family: save_tiny_model(family, tmp_path_factory.mktemp(family)) for family in FAMILIES}
-    return folders | {"cross-encoder": save_tiny_model("bert", tmp_path_factory.mktemp("cross"), classifier=True)}
+def shared(tmp_path_factory, worker_id):
+    """A folder for all of pytest's processes."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
+@pytest.fixture(scope="session")
+def tiny(shared):
+    folders = {name: shared / name for name in (*FAMILIES, "cross-encoder")}
+    with FileLock(shared / "tiny.lock"):
+        if not folders["cross-encoder"].exists():
+            for family in FAMILIES:
+                save_tiny_model(family, folders[family])
+            save_tiny_model("bert", folders["cross-encoder"], classifier=True)
+    return {name: str(folder) for name, folder in folders.items()}
 
 
 @pytest.fixture(scope="session")
@@ -77,9 +90,21 @@ def shop():
 
 
 @pytest.fixture(scope="session")
-def model(local_ray, shop, small, tmp_path_factory):
-    out = tmp_path_factory.mktemp("trained") / "model"
-    return raysys.train(*shop, out, settings=small | {"train.workers": 2}, quiet=True)
+def train_once(local_ray, shared, tmp_path_factory):
+    """The first of pytest's processes to need a model trains it, and each gets a copy."""
+
+    def trained(name, tables, values):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                raysys.train(*tables, shared / name, settings=values, quiet=True)
+        return raysys.load(shutil.copytree(shared / name, tmp_path_factory.mktemp(name) / "model"))
+
+    return trained
+
+
+@pytest.fixture(scope="session")
+def model(train_once, shop, small):
+    return train_once("trained", shop, small | {"train.workers": 2})
 
 
 @pytest.fixture(scope="session")
@@ -95,12 +120,12 @@ def timed_shop():
 
 
 @pytest.fixture(scope="session")
-def timed(local_ray, timed_shop, small, tmp_path_factory):
+def timed(train_once, timed_shop, small):
     """Of all but the last tenth of that shop's log."""
     log, items = timed_shop
     past = log[log["timestamp"] < log["timestamp"].quantile(0.9)]
-    out, values = tmp_path_factory.mktemp("timed") / "model", small | {"train.workers": 2, "train.epochs": 2}
-    return raysys.train(past, items[items["item_id"].isin(past["item_id"])], out, settings=values, quiet=True)
+    tables = past, items[items["item_id"].isin(past["item_id"])]
+    return train_once("timed", tables, small | {"train.workers": 2, "train.epochs": 2})
 
 
 @pytest.fixture(scope="session")

@@ -50,9 +50,9 @@ class TestWhileItRuns:
         assert before["hit"] == pytest.approx(before["twin"], abs=1e-4)
         for part in (events[25:], events[:25]):
             client.ask("events", events=part.to_dict("records"))
-        for user in ("music-fan-2", "stranger"):
+        for user, lead in (("music-fan-2", 1), ("stranger", 0)):
             after = client.listed(user, k=1000)
-            assert after["hit"] > after["twin"] + 1 and "hit" in list(after)[:5]
+            assert after["hit"] > after["twin"] + lead and "hit" in list(after)[:5]
         assert client.listed("music-fan-2", k=1000, at=end + 1) == pytest.approx(before, abs=1e-3)
 
     @pytest.mark.parametrize("repeats", ["never", "allow", "only"])

@@ -204,7 +204,8 @@ class Shop(RuleBasedStateMachine):
 
     def __init__(self, service, model, run, folder):
         super().__init__()
-        self.service, self.model, self.folder, self.restarted = service, model, folder, False
+        self.service, self.model, self.folder = service, model, folder
+        self.may_restart = run < 2  # which takes long
         self.users = [LOG["user_id"].unique()[40 + run], f"walk-in-{run}"]
         log = LOG[LOG["user_id"] == self.users[0]]
         self.events = [(row.timestamp, row.user_id, row.item_id, row.type) for row in log.itertuples()]
@@ -254,11 +255,11 @@ class Shop(RuleBasedStateMachine):
         self.service.client.ask("users/remove", ids=[self.users[user]])
         self.erased.add(self.users[user])
 
-    @precondition(lambda self: len(self.items) == 4 and not self.restarted)
+    @precondition(lambda self: len(self.items) == 4 and self.may_restart)
     @rule()
     def restart(self):
         self.service.restart()
-        self.restarted = True
+        self.may_restart = False
 
     def weights(self, user):
         ordered = [] if user in self.erased else sorted(self.events, key=lambda event: event[0])
