@@ -39,3 +39,12 @@ def test_serving_on_cuda(model):
         body = {"items": [{"id": "0", "text": TEXTS[0]}], "k": 5}
         users = httpx.post(f"{url}/v1/audience", json=body, trust_env=False).json()["results"][0]["users"]
     assert [user["id"] for user in users] == model.audience(TEXTS[:1], k=5)["user_id"].tolist()
+
+
+def test_a_timed_log_is_learned_as_well_on_cuda(local_ray, timed_shop, small, tmp_path):
+    def ndcg(name, values):
+        model = raysys.train(*timed_shop, tmp_path / name, settings=small | values, quiet=True)
+        assert "sequence" in model.loaded.recommender.scorer.signals
+        return model.manifest.outcome.held_out["tasks"]["overall"]["systems"]["model"]["ndcg"]["mean"]
+
+    assert ndcg("cuda", {"train.device": "cuda", "train.precision": "auto"}) == pytest.approx(ndcg("cpu", {}), rel=0.1)
