@@ -19,10 +19,11 @@ from raysys.recommend.learned import Learned
 from raysys.recommend.next_likes import EARLY
 from raysys.recommend.recommender import users_a_batch
 from raysys.training.moments import Judged, shown_profiles
+from raysys.training.time_moments import SHOWN
 from raysys.training.timeline import AHEAD
 from raysys.training.user_sample import LookUp, UserSample
 
-DISCOUNT = 0.8  # of each further like ahead
+DISCOUNT = 0.8  # of each further like ahead, for a fitted user; the order of a newcomer's first likes says little
 
 
 def order_moments(
@@ -35,7 +36,10 @@ def order_moments(
     stated_share: float,
     random: np.random.Generator,
 ) -> Iterator[Moments]:
-    """Up to `count`: of users who were held out whole, early on, and of the others within their last likes."""
+    """Up to `count`: of users who were held out whole, early on, and of the others within their last likes.
+
+    A newcomer has often met more items than their history shows, so theirs show only the last few likes, or none.
+    """
     pairs, catalogue = sample.pairs, learned.catalogue
     is_kept = (pairs.split != Split.TEST) & (pairs.weight > 0)
     is_ahead = holdout.by_pair(pairs) == Split.VALIDATION
@@ -49,12 +53,17 @@ def order_moments(
         users = likes.user[cuts[batch]]
         owner, places = spans(offsets, users)
         steps = places - cuts[batch][owner]
-        is_news, is_coming = (steps < 0) & (likes.split[places] == Split.VALIDATION), (steps >= 0) & (steps < AHEAD)
-        shown = places[is_news]
-        news = History.of(owner[is_news], likes.item[shown], Action.VIEW, 1.0, likes.time[shown])
-        liked = np.zeros((len(users), len(catalogue)), np.float32)
-        liked[owner[is_coming], likes.item[places[is_coming]]] = DISCOUNT ** steps[is_coming]
         fitted = look_up(users)
+        is_newcomer = (np.diff(fitted.history.indptr) == 0)[owner]
+        is_hidden = is_newcomer & (steps < -random.integers(SHOWN + 1, size=len(users))[owner])
+        is_news = (steps < 0) & ~is_hidden & (likes.split[places] == Split.VALIDATION)
+        shown, is_coming = places[is_news], (steps >= 0) & (steps < AHEAD)
+        news = History.of(owner[is_news], likes.item[shown], Action.VIEW, 1.0, likes.time[shown])
+        discounts = np.where(is_newcomer, 1, DISCOUNT)
+        liked = np.zeros((len(users), len(catalogue)), np.float32)
+        liked[owner[is_coming], likes.item[places[is_coming]]] = discounts[is_coming] ** steps[is_coming]
         profiles = shown_profiles(catalogue, [sample.profiles[it] for it in users], fitted, liked, stated_share, random)
         context = UserContext.at_moment(learned, fitted, profiles, news, Moment.of(catalogue))
-        yield Moments(context, not_met(context, judged.items), torch.from_numpy(liked), (0.0, judged.log_cold_count))
+        allowed = not_met(context, judged.items)
+        allowed.numpy()[owner[is_hidden], likes.item[places[is_hidden]]] = False
+        yield Moments(context, allowed, torch.from_numpy(liked), (0.0, judged.log_cold_count))
