@@ -27,7 +27,7 @@ from raysys.model.loaded import LoadedModel
 from raysys.platform.group import Group
 from raysys.recommend.fitting import Examples, fit_scorer
 from raysys.recommend.scorer import Scorer
-from raysys.recommend.signals import Needs, priors
+from raysys.recommend.signals import priors
 from raysys.training.plan import Fit, Plan
 from raysys.training.progress import Reporter
 from raysys.training.trends import read_log_in_time
@@ -101,7 +101,7 @@ def main(model: Path, data: Path, without: list[str] | None = None) -> None:
     for names in ["nothing", *(without or list(every)[:-1])]:
         kept = torch.from_numpy(~np.isin(list(every), names.split("+")))
         others = {name: prior for (name, prior), is_kept in zip(every.items(), kept, strict=True) if is_kept}
-        scorer = fit_scorer(keeping(fitted, kept), others, 0, steps, drifts=log_has == Needs.TIMES)
+        scorer = fit_scorer(keeping(fitted, kept), others, 0, steps)
         print("| {} | {:.4f} | {:.3f} |".format(names, *quality(scorer, keeping(scored, kept))), flush=True)
 
 

@@ -95,13 +95,11 @@ def _thinned(values: Tensor, rough: Tensor, liked: Tensor, allowed: Tensor, rand
     return Examples(chosen_values.half(), stands_for.log(), liked.gather(1, chosen) * (stands_for > 0))
 
 
-def fit_scorer(
-    batches: Sequence[Examples], priors: Mapping[str, float], seed: int, steps: int, *, drifts: bool = False
-) -> Scorer:
-    """With few users it stays near the `priors`. If the site `drifts`, it is fitted to withstand that."""
+def fit_scorer(batches: Sequence[Examples], priors: Mapping[str, float], seed: int, steps: int) -> Scorer:
+    """With few users it stays near the `priors`."""
     scorer = Scorer(priors)
     if batches:
-        _fit(scorer.network, _joined(batches), seed, steps, drifts=drifts)
+        _fit(scorer.network, _joined(batches), seed, steps, drifts=True)
     return scorer
 
 
@@ -153,9 +151,9 @@ def _fit(
 
 
 def _drifted(values: Tensor, network: ScoringNetwork, random: torch.Generator) -> Tensor:
-    """`values` [signals, users, candidates] as another week might have them: each user's shifted and stretched.
+    """`values` [signals, users, candidates] as other weeks or items might have them: shifted and stretched by user.
 
-    Otherwise the network learns the levels of the period's few hits. The last signal, of coldness, stays as it is.
+    Otherwise the network learns the levels of the few held-out hits. The last signal, of coldness, stays as it is.
     """
     shift, gain = pad(torch.randn(2, len(values) - 1, values.shape[1], 1, generator=random), (0, 0, 0, 0, 0, 1))
     centre, spread = network.centre[:, None, None], network.spread.nan_to_num(posinf=0)[:, None, None]

@@ -14,7 +14,7 @@ from raysys.recommend.fitting import (
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.scorer import Scorer
-from raysys.recommend.signals import Needs, priors
+from raysys.recommend.signals import priors
 from raysys.training.worker import Worker
 
 PILOT, PILOT_STEPS = 8, 4  # a pilot has so many times fewer moments, and steps; a screen has as few steps
@@ -43,8 +43,8 @@ class ScorerFit:
         return self.worker.group.chained(collect_examples(self.learned, self.priors, moments, self.scorer))
 
     def _fit(self, examples: list[Examples], steps: int) -> Scorer:
-        seed, drifts = self.learned.settings.seed, self.worker.plan.log_has == Needs.TIMES
-        return self.worker.group.once(lambda: fit_scorer(examples, self.priors, seed, steps, drifts=drifts))
+        seed = self.learned.settings.seed
+        return self.worker.group.once(lambda: fit_scorer(examples, self.priors, seed, steps))
 
     def learn_repeats(self, scorer: Scorer, moments: Iterable[Moments], count: int) -> None:
         settings, group = self.learned.settings, self.worker.group

@@ -11,7 +11,7 @@ def test_the_scorer_learns_which_signal_counts_for_warm_and_for_cold_items_and_t
     signals, logits = torch.stack([first, second, cold]), torch.where(cold, 2 * second - 1, 2 * first)
     liked = torch.nn.functional.one_hot(torch.multinomial(logits.softmax(1), 1)[:, 0], 60).float()
     scorer = fit_scorer([Examples(signals, 0 * liked, liked)], {"first": 0.0, "second": 0.0, "cold": 0.0}, 0, 600)
-    assert (scorer.network(signals).softmax(1) - logits.softmax(1)).abs().sum(1).mean() < 0.15
+    assert (scorer.network(signals).softmax(1) - logits.softmax(1)).abs().sum(1).mean() < 0.2
 
 
 def test_without_examples_the_scorer_is_its_priors_and_it_is_stored_with_its_signals_in_order():
