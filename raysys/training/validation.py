@@ -28,6 +28,7 @@ from raysys.training.worker import Worker
 from raysys.users.segment import Segment
 
 STATED_SHARE = 0.25  # of the profiles are words from the coming likes
+AS_NEW = 2  # moments for each known user at most, or in a small log they would drown the known users' own
 FITTED_WINDOWS = 96
 UNANNOUNCED = 6  # one window in so many
 K = 20
@@ -52,11 +53,12 @@ class Validation:
         return scorer
 
     def moments(self, count: int) -> Iterator[Moments]:
-        """Up to `count`: half of known users, and half of such users as they were when new."""
+        """Up to half of `count` of known users, and as many of such users as they were when new."""
         known = held_out_users(
             self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.VALIDATION), count // 2
         )
-        as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(count // 2, STATED_SHARE)
+        most = min(count // 2, AS_NEW * len(known.ids))
+        as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(most, STATED_SHARE)
         return chain(after_training(known.users, known.likes, self.judged), as_new)
 
     def new_users(self, count: int) -> Iterator[Moments]:
