@@ -29,6 +29,7 @@ from raysys.users.segment import Segment
 
 STATED_SHARE = 0.25  # of the profiles are words from the coming likes
 AS_NEW = 2  # moments for each known user at most, or in a small log they would drown the known users' own
+LEAST_AS_NEW = 2048  # on all workers; from fewer, the scorer does not learn what to list for a user without likes
 FITTED_WINDOWS = 96
 UNANNOUNCED = 6  # one window in so many
 K = 20
@@ -57,7 +58,7 @@ class Validation:
         known = held_out_users(
             self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.VALIDATION), count // 2
         )
-        most = min(count // 2, AS_NEW * len(known.ids))
+        most = min(count // 2, max(AS_NEW * len(known.ids), len(self.worker.group.share(LEAST_AS_NEW))))
         as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(most, STATED_SHARE)
         return chain(after_training(known.users, known.likes, self.judged), as_new)
 
