@@ -20,6 +20,8 @@ from tests.tiny import FAMILIES, save_tiny_model
 # Test files run side by side, and an idle OpenMP thread would spin on a core that another needs.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 torch.set_num_threads(1)
+# Ray lowers its workers' priority, so one file's own work would starve another's cluster. This is the lowest for all.
+os.nice(19)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

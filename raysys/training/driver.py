@@ -1,5 +1,7 @@
 """The driver's stages on the cluster: Ray Data prepares the log and its samples, and Ray Train fits the model."""
 
+import gc
+import os
 import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -125,9 +127,14 @@ def _run_workers(plan: Plan, workers: Workers, samples: dict[str, Dataset], cons
 
 def _work(plan: Plan) -> None:
     # Imported on the workers only: transformers and DeepSpeed take seconds that the driver need not spend.
+    os.environ["DS_ACCELERATOR"] = plan.device
     with rare_collections():
+        import deepspeed  # noqa: F401
+        import transformers.modeling_utils  # noqa: F401
+
         from raysys.training.stages import run_stages
 
+    gc.freeze()  # or each collection between stages walks the libraries' objects, for half a second
     run_stages(plan)
 
 

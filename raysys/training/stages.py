@@ -1,6 +1,5 @@
 """What each Ray Train worker does, stage by stage, from its users' pairs to its part of the model folder."""
 
-import os
 from typing import NamedTuple
 
 import ray.train
@@ -67,7 +66,6 @@ def run_stages(plan: Plan) -> None:
 def join_run(plan: Plan) -> Worker:
     if not plan.pairs.exists():
         raise InputError(f"a worker's node cannot see {plan.work}; on a cluster, --out is on S3 or a shared mount")
-    os.environ["DS_ACCELERATOR"] = plan.device
     torch.set_num_threads(plan.threads)
     tune_heap()
     place = ray.train.get_context()

@@ -154,7 +154,7 @@ def test_jobs_on_an_object_store_outlive_a_worker_and_serve_deploy_serves(model,
         )
         for worker in ray_processes(head.pid, "RayTrainWorker")[-1:]:
             worker.kill()
-        output = job.communicate(timeout=300)[0]
+        output = job.communicate(timeout=900)[0]
         assert job.returncode == 0 and "Resuming after epoch" in output, output
         assert not locate("s3://shop/team/model.partial").exists()
 
