@@ -1,0 +1,31 @@
+# For timed-retail. Each pattern, which is model-labelled, is searched for in an item's text.
+# The first, third and so on of each list may choose settings. The others are only scored.
+wishes:
+  - [something to drink my morning coffee from, 'MUG|\bCUPS?\b|BEAKER|TEACUP']
+  - [I need to carry my shopping home, 'BAG|SHOPPER|BASKET']
+  - [jewellery for my sister, 'NECKLACE|BRACELET|EARRING|\bRING\b|BANGLE|BROOCH|PENDANT|NECKL']
+  - [we are decorating the house for the holidays in December, 'CHRISTMAS|XMAS|ADVENT|SANTA|NOEL|REINDEER|SNOW|WREATH']
+  - [I love baking cupcakes with my children, 'CAKE|BAKING|COOKIE|BISCUIT|APRON|MUFFIN']
+  - [a soft warm glow for the evening, 'LIGHT|CANDLE|LANTERN|LAMP|VOTIVE']
+  - [so that I know what time it is, CLOCK]
+  - [somewhere to put our wedding pictures, 'FRAME|PHOTO|PICTURE|ALBUM']
+  - [things to write and draw with at school, 'PENCIL|\bPENS?\b|NOTEBOOK|CRAYON|CHALK|ERASER|RULER|JOURNAL|STATIONERY|BOOK|WRITING']
+  - [pillows to make the sofa more comfortable, 'CUSHION|PILLOW']
+  - [keep me dry when it rains, 'UMBRELLA|PARASOL|\bRAIN|PONCHO']
+  - [my father spends all day with his plants, 'GARDEN|PLANT|HERB|WATERING|FLOWER ?POT|SEED|GROW']
+  - [paper to wrap presents in, 'WRAP|GIFT (BAG|TAG|TAPE)|RIBBON|TISSUE']
+  - [I want my room to smell nice, 'SCENT|INCENSE|FRAGRAN|OIL BURNER|POT ?POURRI|AROMA|ESSENTIAL|BALM']
+series:  # the picks are its three best-liked items
+  - [REGENCY, REGENCY BUTTER DISH]
+  - [SPACEBOY, SPACEBOY PENCIL CASE]
+  - [DOLLY GIRL, DOLLY GIRL UMBRELLA]
+  - [FELTCRAFT, FELTCRAFT PENGUIN KIT]
+  - [CHARLIE, CHARLIE AND LOLA BACKPACK]
+  - [POPPY'S PLAYHOUSE, POPPY'S PLAYHOUSE GARAGE]
+picks:  # three lesser-known items of the genre are drawn, and the new item is posted
+  - [MUG, SLEEPY OTTER MUG]
+  - [NECKLACE, AMBER MOON NECKLACE]
+  - [CUSHION, HEDGEHOG CUSHION COVER]
+  - [CANDLE, FIG AND CEDAR CANDLE]
+  - [CLOCK, LIGHTHOUSE WALL CLOCK]
+  - [CHRISTMAS, CHRISTMAS ROBIN GARLAND]
