@@ -23,8 +23,8 @@ class FileSystem(S3FileSystem):
                 raise
             if await self._first_key(bucket, _as_folder(key)):
                 return {"name": f"{bucket}/{key}", "type": "directory", "size": 0, "StorageClass": "DIRECTORY"}
-            if await self._first_key(bucket, key) == key:
-                raise
+            if await self._first_key(bucket, key) == key:  # it is forbidden indeed, or has just been written
+                return await super()._info(path, *arguments, **options)
             raise FileNotFoundError(path) from None
 
     def check_access(self, path: str) -> None:

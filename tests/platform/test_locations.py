@@ -37,6 +37,18 @@ def test_a_role_limited_to_a_prefix_can_do_everything_there(team):
     assert not folder.exists()
 
 
+def test_a_file_that_appears_while_it_is_asked_after_exists(team, monkeypatch):
+    path = locate("s3://shop/team/late.json")
+    first_key = type(path.fs)._first_key
+
+    async def after_a_write(fs, bucket, prefix):
+        await fs._pipe_file(path.path, b"{}")
+        return await first_key(fs, bucket, prefix)
+
+    monkeypatch.setattr(type(path.fs), "_first_key", after_a_write)
+    assert path.is_file()
+
+
 @pytest.mark.parametrize(("url", "cause"), [("s3://shop/others/a", "Denied"), ("s3://absent/team/a", "does not exist")])
 def test_a_place_that_cannot_be_reached_is_refused_with_the_cause(team, url, cause):
     with pytest.raises(InputError, match=f"{url}: .*{cause}"):
