@@ -30,6 +30,9 @@ EMBEDDED = {
     "RAY_API_SERVER_ADDRESS": "http://127.0.0.1:0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # Nobody follows its workers' logs, and looking for new lines would take a twentieth of a core.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "LOG_NAME_UPDATE_INTERVAL_S": "inf",
 }
 CLUSTER_FILE = "ray_bootstrap_config.yaml"  # in the home folder
 OBJECT_STORE_BYTES = 3 << 29  # Ray never gives these pages back, so beyond this it spills to disk
