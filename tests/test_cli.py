@@ -99,7 +99,7 @@ def test_bad_batch_input_is_one_line(run, model, tables, arguments, message):
 
 def test_an_interrupted_run_leaves_the_old_model_and_no_process_and_then_resumes(model, shop, small, tables, tmp_path):
     out = shutil.copytree(model.folder, tmp_path / "model")
-    values = small | {"train.epochs": 12, "train.patience": 12}
+    values = small | {"train.epochs": 12, "train.patience": 12, "ranking.steps": 1}
     command = ["raysys", "train", *tables, "--out", "model", *(f"--set={key}={value}" for key, value in values.items())]
     with own_environment() as variables:
         process = subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True)

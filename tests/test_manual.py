@@ -42,7 +42,7 @@ def here(local_ray, small, tmp_path, monkeypatch):
     """A working folder, in which training defaults to the tiny encoder."""
     monkeypatch.chdir(tmp_path)
     tiny = load_settings(None, {key: value for key, value in small.items() if key != "data.text_columns"})
-    tiny = tiny.with_values({"data.refit": False})
+    tiny = tiny.with_values({"data.refit": False, "ranking.steps": 20})
     monkeypatch.setattr(
         job, "load_settings", lambda config, values: load_settings(config or tiny, (values or {}) | ONE_WORKER)
     )

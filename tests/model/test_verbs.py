@@ -1,3 +1,4 @@
+import compileall
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 import raysys
 from raysys.errors import InputError
+from tests.processes import ROOT
 
 USERS = ["music-fan-2", "stranger"]
 NEW = pd.DataFrame({"item_id": ["new-tent", "new-guitar"], "title": ["Compact tent", "Vintage guitar"]})
@@ -116,7 +118,13 @@ def test_python_without_assertions_gives_the_same_list(model, tmp_path):
     code = (
         "import raysys, sys; print(*raysys.load(sys.argv[1]).recommend(['stranger'], 500, items=sys.argv[2]).item_id)"
     )
-    found = subprocess.check_output([sys.executable, "-O", "-c", code, model.folder, tmp_path / "new.csv"], text=True)
+    # As `python -O` would run it, which would first compile every library anew.
+    package = shutil.copytree(ROOT / "raysys", tmp_path / "raysys", ignore=shutil.ignore_patterns("__pycache__"))
+    compileall.compile_dir(package, quiet=1, legacy=True, optimize=1)
+    for source in package.rglob("*.py"):
+        source.unlink()
+    command = [sys.executable, "-c", f"{code}; assert raysys.__file__.endswith('.pyc')", model.folder, "new.csv"]
+    found = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert set(found.split()) == set(model.recommend(["stranger"], 500, items=NEW)["item_id"])
 
 

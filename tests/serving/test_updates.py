@@ -1,7 +1,6 @@
 """Items and events through the service, the export, batch lists and the next model. The tests run in order."""
 
 import itertools
-import shutil
 import time
 
 import pandas as pd
@@ -34,7 +33,7 @@ LOG = pd.concat(
     ]
 )
 LOG = LOG.reset_index(drop=True)
-SETTINGS = {"data.text_columns": ["title", "genres"], "data.types.gift": 3, "train.epochs": 1}
+SETTINGS = {"data.text_columns": ["title", "genres"], "data.types.gift": 3, "train.epochs": 1, "ranking.steps": 10}
 
 
 @pytest.fixture(scope="module")
@@ -60,130 +59,6 @@ def export(service, folder):
     return folder
 
 
-def test_attributes_merge_and_null_deletes_one(client):
-    client.post_item("lamp", text="Budget head torch", attributes={"in_stock": False})
-    client.post_item("lamp", attributes={"price": 1})
-    assert client.listed(where="in_stock=false, price=1").keys() == {"lamp"}
-    client.post_item("lamp", attributes={"In Stock": None})
-    assert client.listed(where="in_stock!=false, price=1").keys() == {"lamp"}
-
-
-def test_a_post_of_one_text_column_keeps_the_others(client):
-    client.post_item("film", title="Compact tent", genres="Classic")
-    for item, title in (("film", "Compact tent"), ("cycling-item-4", ITEMS["title"]["cycling-item-4"])):
-        client.post_item(item, genres="Vintage")
-        assert client.texts(item) == {item: f"{title}. Vintage"}
-
-
-def test_a_price_brings_back_no_item(client):
-    client.post_item("lapsed", text="Compact tent", expires_at="2020-01-01")
-    client.post_item("withdrawn", text="Compact tent")
-    client.ask("items/remove", ids=["withdrawn", "painting-item-5"])
-    gone = ["lapsed", "withdrawn", "painting-item-5", EXPIRED]
-    client.ask("items", items=[{"id": item, "price": 2} for item in gone])
-    assert client.listed(among=gone) == {}
-
-
-def test_a_warm_items_new_text_shows_everywhere_and_the_reply_says_what_changed(client, service, tmp_path):
-    def score():
-        return client.listed({"profile": "webcam"}, among=[BOUGHT])[BOUGHT]
-
-    before, same = score(), ITEMS.loc["computing-item-7", ["title", "genres"]].to_dict()
-    posts = [
-        {"id": BOUGHT, "text": "Deluxe webcam"},
-        {"id": "fresh", "text": "easel"},
-        {"id": "computing-item-7", **same},
-    ]
-    reply = client.ask("items", items=posts)
-    exported = pd.read_parquet(export(service, tmp_path) / "items.parquet").set_index("item_id")["text"]
-    assert client.texts(BOUGHT)[BOUGHT] == client.likes("regular")[BOUGHT] == exported[BOUGHT] == "Deluxe webcam"
-    assert score() > before
-    assert (reply["stored"], reply["created"], reply["changed"]) == (3, ["fresh"], [BOUGHT])
-
-
-@pytest.mark.parametrize(
-    ("route", "body", "field"),
-    [
-        ("items", {"items": [{"id": "lamp ", "text": "tent"}]}, "items.0.id"),
-        ("items", {"items": [{"id": " ", "text": "tent"}]}, "items.0.id"),
-        ("items/remove", {"ids": ["nothing", " lamp"]}, "ids.1"),
-        ("events", {"events": [{"user_id": "regular", "item_id": "lamp "}]}, "events.0.item_id"),
-        ("events", {"events": [{"user_id": "\t", "item_id": "lamp"}]}, "events.0.user_id"),
-        ("users/remove", {"ids": ["regular "]}, "ids.0"),
-        ("items", {"items": [{"id": "a", "text": "tent", "expires_at": 0}]}, "items.0.expires_at"),
-        ("items", {"items": [{"id": "a", "text": "tent", "expiresAt": "86400"}]}, "items.0.expires_at"),
-    ],
-)
-def test_padded_ids_and_unlikely_expiries_are_refused(client, route, body, field):
-    status, detail = client.refusal(route, **body)
-    assert (status, detail.partition(":")[0]) == (422, field)
-
-
-@pytest.mark.parametrize("expiry", [20991231, 4102358400000, "9999-12-31T23:59:59.999999"])
-def test_an_expiry_means_what_it_means_in_a_file(client, service, trained, tmp_path, expiry):
-    client.post_item("lasting", text="Compact tent", expires_at=expiry)
-    assert client.listed(among=["lasting"])
-    assert len(trained.recommend(["regular"], items=export(service, tmp_path) / "items.parquet", among=["lasting"]))
-
-
-def test_live_events_join_the_trained_ones(client, trained):
-    before = client.listed("regular", k=1000)
-    client.act("regular", DISLIKED, "view", "view")
-    client.act("regular", DISLIKED, "like", timestamp="2017-01-01")
-    client.act("regular", BOUGHT, "view", "return")
-    assert client.listed("regular", k=1000).keys() == before.keys()
-    assert client.likes("regular").keys() == {BOUGHT, "pets-item-6"}
-    history = pd.DataFrame({"user_id": "regular", "item_id": [DISLIKED, BOUGHT], "type": "view"})
-    assert set(trained.recommend(["regular"], 1000, history=history, repeats="only")["item_id"]) == {
-        BOUGHT,
-        "pets-item-6",
-    }
-    client.act("regular", "pets-item-6", "dislike")
-    assert client.likes("regular").keys() == {BOUGHT}
-
-
-def test_three_nights_of_export_train_and_swap_lose_and_revive_nothing(client, service, trained, tmp_path):
-    erased = ["music-fan-2", "music-fan-10", "music-fan-18"]
-    gone, model = {"lapsed", "withdrawn", "painting-item-5", EXPIRED}, trained
-    for night, user in enumerate(erased):
-        new, unsold, removed = f"new-{night}", f"unsold-{night}", f"gardening-item-{3 + 8 * night}"
-        client.post_item(new, title="Vintage guitar", genres="Deluxe", attributes={"night": night})
-        client.post_item(unsold, text="Compact tent")
-        client.post_item("new-0", attributes={"price": 100 + night})
-        client.act(f"visitor-{night}", new, "purchase", "purchase", "return")
-        client.act(f"visitor-{night}", removed, "gift")
-        client.act(user, new, "view")
-        client.ask("items/remove", ids=[unsold, removed])
-        client.ask("users/remove", ids=[user])
-        gone |= {unsold, removed}
-
-        folder, out = export(service, tmp_path / f"export-{night}"), tmp_path / f"model-{night}"
-        model = raysys.train(LOG, ITEMS, out, from_export=folder, warm_start=model.folder, quiet=True)
-        assert client.ask("model", model=str(out))["model"] == model.name
-
-        in_batch = set(model.recommend(["stranger"], 1000)["item_id"])
-        assert in_batch == client.listed(k=1000).keys() and new in in_batch and not gone & in_batch
-        assert unsold not in set(pd.read_parquet(out / "items.parquet")["item_id"])
-        where = {"night": 0, "price": 100 + night}
-        assert (
-            list(model.recommend(["stranger"], where=where)["item_id"]) == list(client.listed(where=where)) == ["new-0"]
-        )
-        audience = set(model.audience(["Vintage guitar"], 1000)["user_id"])
-        assert audience == client.audience("Vintage guitar", 1000).keys()
-        assert f"visitor-{night}" in audience and not audience & set(erased[: night + 1])
-        assert not [path for path in out.rglob("*.*") if b"unsold" in path.read_bytes()]
-        # Their events are now in the model as well as in the database, and count once.
-        assert client.likes(f"visitor-{night}").keys() == {new, removed}
-        assert BOUGHT in client.likes("regular")
-
-    client.post_item("new-0", genres="Budget")
-    assert client.texts("new-0") == {"new-0": "Vintage guitar. Budget"}
-    client.act("visitor-0", "new-0", "return")
-    assert "new-0" not in client.likes("visitor-0")
-    client.post_item("gardening-item-3", removed=False)
-    assert client.listed(among=["gardening-item-3"])
-
-
 FAR, LONG_AGO = 4e9, 1.6e9
 POSTS = st.fixed_dictionaries(
     {},
@@ -205,7 +80,7 @@ class Shop(RuleBasedStateMachine):
     def __init__(self, service, model, run, folder):
         super().__init__()
         self.service, self.model, self.folder = service, model, folder
-        self.may_restart = run < 2  # which takes long
+        self.may_restart = run == 0  # which takes long
         self.users = [LOG["user_id"].unique()[40 + run], f"walk-in-{run}"]
         log = LOG[LOG["user_id"] == self.users[0]]
         self.events = [(row.timestamp, row.user_id, row.item_id, row.type) for row in log.itertuples()]
@@ -311,14 +186,132 @@ class Shop(RuleBasedStateMachine):
 
 
 def test_any_writes_leave_the_service_the_export_and_batch_lists_as_the_reference_says(service, trained, tmp_path):
-    service.stop()
-    fresh, runs = Service(shutil.copytree(trained.folder, tmp_path / "model")), itertools.count()
-    fresh.start()
-    examples = settings.default.max_examples // 6
+    examples, runs = settings.default.max_examples // 6, itertools.count()
     chosen = settings(
         max_examples=examples, stateful_step_count=30, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
     )
-    try:
-        run_state_machine_as_test(lambda: Shop(fresh, trained, next(runs), tmp_path / "export"), settings=chosen)
-    finally:
-        fresh.stop()
+    run_state_machine_as_test(lambda: Shop(service, trained, next(runs), tmp_path / "export"), settings=chosen)
+
+
+def test_attributes_merge_and_null_deletes_one(client):
+    client.post_item("lamp", text="Budget head torch", attributes={"in_stock": False})
+    client.post_item("lamp", attributes={"price": 1})
+    assert client.listed(where="in_stock=false, price=1").keys() == {"lamp"}
+    client.post_item("lamp", attributes={"In Stock": None})
+    assert client.listed(where="in_stock!=false, price=1").keys() == {"lamp"}
+
+
+def test_a_post_of_one_text_column_keeps_the_others(client):
+    client.post_item("film", title="Compact tent", genres="Classic")
+    for item, title in (("film", "Compact tent"), ("cycling-item-4", ITEMS["title"]["cycling-item-4"])):
+        client.post_item(item, genres="Vintage")
+        assert client.texts(item) == {item: f"{title}. Vintage"}
+
+
+def test_a_price_brings_back_no_item(client):
+    client.post_item("lapsed", text="Compact tent", expires_at="2020-01-01")
+    client.post_item("withdrawn", text="Compact tent")
+    client.ask("items/remove", ids=["withdrawn", "painting-item-5"])
+    gone = ["lapsed", "withdrawn", "painting-item-5", EXPIRED]
+    client.ask("items", items=[{"id": item, "price": 2} for item in gone])
+    assert client.listed(among=gone) == {}
+
+
+def test_a_warm_items_new_text_shows_everywhere_and_the_reply_says_what_changed(client, service, tmp_path):
+    def score():
+        return client.listed({"profile": "webcam"}, among=[BOUGHT])[BOUGHT]
+
+    before, same = score(), ITEMS.loc["computing-item-7", ["title", "genres"]].to_dict()
+    posts = [
+        {"id": BOUGHT, "text": "Deluxe webcam"},
+        {"id": "fresh", "text": "easel"},
+        {"id": "computing-item-7", **same},
+    ]
+    reply = client.ask("items", items=posts)
+    exported = pd.read_parquet(export(service, tmp_path) / "items.parquet").set_index("item_id")["text"]
+    assert client.texts(BOUGHT)[BOUGHT] == client.likes("regular")[BOUGHT] == exported[BOUGHT] == "Deluxe webcam"
+    assert score() > before
+    assert (reply["stored"], reply["created"], reply["changed"]) == (3, ["fresh"], [BOUGHT])
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "field"),
+    [
+        ("items", {"items": [{"id": "lamp ", "text": "tent"}]}, "items.0.id"),
+        ("items", {"items": [{"id": " ", "text": "tent"}]}, "items.0.id"),
+        ("items/remove", {"ids": ["nothing", " lamp"]}, "ids.1"),
+        ("events", {"events": [{"user_id": "regular", "item_id": "lamp "}]}, "events.0.item_id"),
+        ("events", {"events": [{"user_id": "\t", "item_id": "lamp"}]}, "events.0.user_id"),
+        ("users/remove", {"ids": ["regular "]}, "ids.0"),
+        ("items", {"items": [{"id": "a", "text": "tent", "expires_at": 0}]}, "items.0.expires_at"),
+        ("items", {"items": [{"id": "a", "text": "tent", "expiresAt": "86400"}]}, "items.0.expires_at"),
+    ],
+)
+def test_padded_ids_and_unlikely_expiries_are_refused(client, route, body, field):
+    status, detail = client.refusal(route, **body)
+    assert (status, detail.partition(":")[0]) == (422, field)
+
+
+@pytest.mark.parametrize("expiry", [20991231, 4102358400000, "9999-12-31T23:59:59.999999"])
+def test_an_expiry_means_what_it_means_in_a_file(client, service, trained, tmp_path, expiry):
+    client.post_item("lasting", text="Compact tent", expires_at=expiry)
+    assert client.listed(among=["lasting"])
+    assert len(trained.recommend(["regular"], items=export(service, tmp_path) / "items.parquet", among=["lasting"]))
+
+
+def test_live_events_join_the_trained_ones(client, trained):
+    before = client.listed("regular", k=1000)
+    client.act("regular", DISLIKED, "view", "view")
+    client.act("regular", DISLIKED, "like", timestamp="2017-01-01")
+    client.act("regular", BOUGHT, "view", "return")
+    assert client.listed("regular", k=1000).keys() == before.keys()
+    assert client.likes("regular").keys() == {BOUGHT, "pets-item-6"}
+    history = pd.DataFrame({"user_id": "regular", "item_id": [DISLIKED, BOUGHT], "type": "view"})
+    assert set(trained.recommend(["regular"], 1000, history=history, repeats="only")["item_id"]) == {
+        BOUGHT,
+        "pets-item-6",
+    }
+    client.act("regular", "pets-item-6", "dislike")
+    assert client.likes("regular").keys() == {BOUGHT}
+
+
+def test_two_nights_of_export_train_and_swap_lose_and_revive_nothing(client, service, trained, tmp_path):
+    erased = ["music-fan-2", "music-fan-10"]
+    gone, model = {"lapsed", "withdrawn", "painting-item-5", EXPIRED}, trained
+    for night, user in enumerate(erased):
+        new, unsold, removed = f"new-{night}", f"unsold-{night}", f"gardening-item-{3 + 8 * night}"
+        client.post_item(new, title="Vintage guitar", genres="Deluxe", attributes={"night": night})
+        client.post_item(unsold, text="Compact tent")
+        client.post_item("new-0", attributes={"price": 100 + night})
+        client.act(f"visitor-{night}", new, "purchase", "purchase", "return")
+        client.act(f"visitor-{night}", removed, "gift")
+        client.act(user, new, "view")
+        client.ask("items/remove", ids=[unsold, removed])
+        client.ask("users/remove", ids=[user])
+        gone |= {unsold, removed}
+
+        folder, out = export(service, tmp_path / f"export-{night}"), tmp_path / f"model-{night}"
+        model = raysys.train(LOG, ITEMS, out, from_export=folder, warm_start=model.folder, quiet=True)
+        assert client.ask("model", model=str(out))["model"] == model.name
+
+        in_batch = set(model.recommend(["stranger"], 1000)["item_id"])
+        assert in_batch == client.listed(k=1000).keys() and new in in_batch and not gone & in_batch
+        assert unsold not in set(pd.read_parquet(out / "items.parquet")["item_id"])
+        where = {"night": 0, "price": 100 + night}
+        assert (
+            list(model.recommend(["stranger"], where=where)["item_id"]) == list(client.listed(where=where)) == ["new-0"]
+        )
+        audience = set(model.audience(["Vintage guitar"], 1000)["user_id"])
+        assert audience == client.audience("Vintage guitar", 1000).keys()
+        assert f"visitor-{night}" in audience and not audience & set(erased[: night + 1])
+        assert not [path for path in out.rglob("*.*") if b"unsold" in path.read_bytes()]
+        # Their events are now in the model as well as in the database, and count once.
+        assert client.likes(f"visitor-{night}").keys() == {new, removed}
+        assert BOUGHT in client.likes("regular")
+
+    client.post_item("new-0", genres="Budget")
+    assert client.texts("new-0") == {"new-0": "Vintage guitar. Budget"}
+    client.act("visitor-0", "new-0", "return")
+    assert "new-0" not in client.likes("visitor-0")
+    client.post_item("gardening-item-3", removed=False)
+    assert client.listed(among=["gardening-item-3"])

@@ -33,6 +33,7 @@ def test_without_a_split_every_row_is_learned_and_none_is_scored(local_ray, shop
     items = pd.concat([items, pd.DataFrame({"item_id": ["disliked", "blank"], "title": ["Vintage guitar", None]})])
     items.loc[items["item_id"] == "pets-item-6", "title"] = None
     values = {"data.split": "time", "vocabulary.precision": "float16", "train.negatives": 64, "train.workers": 2}
+    values["ranking.steps"] = 30
     trained = raysys.train(log, items, tmp_path / "model", settings=small | values, quiet=True)
 
     assert trained.loaded.catalogue.columns.likes.base.sum() == len(interactions)
