@@ -70,7 +70,7 @@ def halves(validation: Validation) -> tuple[list[Examples], list[Examples]]:
     validation.fit_scorer()
     examples = validation.fit.examples
     if isinstance(validation, ValidationByTime):
-        return examples, validation.fit.collect(validation.moments_in(validation.test, validation.count, 0))
+        return examples, validation.fit.collect(validation.moments_in(validation.test, validation.count))
     return examples[::2], examples[1::2]
 
 

@@ -28,6 +28,7 @@ from benchmarks.hosts import GATEWAY, ROOT, Host, make_network, run_cut_off
 from benchmarks.services import object_store, postgres, status_of, wait_until
 from raysys.cluster.session import NO_REPORTS, SERVE
 from raysys.config import load_settings
+from raysys.config.encoders import FOR_ENGLISH
 from raysys.data.generated import generate
 from raysys.encoders.hub import fetch
 from raysys.platform.process import environment
@@ -207,7 +208,7 @@ def main() -> None:
     if options.inside:
         check_all(options.inside)
         return
-    fetch(load_settings(PRESET).encoder.model)
+    fetch(FOR_ENGLISH[load_settings(PRESET).encoder.model])
     # Whatever keeps a Ray on loopback would keep the nodes from each other.
     for name in [name for name in os.environ if name.startswith(("RAY_", "GLOO_", "NCCL_"))]:
         del os.environ[name]

@@ -85,9 +85,9 @@ def demo(arguments: verbs.Demo) -> None:
     print(api.demo(**vars(arguments)).to_string(index=False))
 
 
-@command()
+@command(required=["items", "out"])
 def train(arguments: verbs.Train, overrides: Overrides) -> None:
-    """Train a model from an interaction log and item text."""
+    """Train a model from item text and any interaction log."""
     api.train(**vars(replace(arguments, settings=overrides.settings())))
 
 

@@ -14,6 +14,7 @@ from benchmarks.speed.machine import share_of_limits
 from benchmarks.speed.setting import Result, Setting, agreement, per_second
 from benchmarks.timing import milliseconds
 from raysys.config import EncoderSettings
+from raysys.config.encoders import ITEM_ENCODER
 from raysys.encoders.encoder import frozen_encoder, load_encoder
 from raysys.encoders.hub import fetch
 
@@ -66,7 +67,7 @@ def exported(peer: Any, folder: str) -> dict[str, Callable[[list[str]], np.ndarr
 def compare(setting: Setting) -> list[Result]:
     from sentence_transformers import SentenceTransformer
 
-    settings, texts = EncoderSettings(), setting.titles(768)
+    settings, texts = EncoderSettings(model=ITEM_ENCODER), setting.titles(768)
     verdict = load_encoder(settings).judge_int8(texts)
     ours, folder = frozen_encoder(settings, torch.device("cpu"), verdict), str(fetch(settings.model).folder)
     peer, halved = (

@@ -39,7 +39,9 @@ class Trial:
         page, fitting = [item for item in listed if item != POSTED][:K], self.matching(pattern)
         standing = fitting["likes"].rank(pct=True).reindex(page)
         if self.show:
-            print(request, *(f"  {'+' if it in fitting.index else '-'} {self.items['text'][it]}" for it in page), sep="\n")
+            print(
+                request, *(f"  {'+' if it in fitting.index else '-'} {self.items['text'][it]}" for it in page), sep="\n"
+            )
         return {"fit": standing.notna().mean(), "percentile of likes": standing.mean()}
 
     def wish(self, text: str, pattern: str) -> dict[str, float]:
@@ -47,7 +49,7 @@ class Trial:
 
     def after_picks(self, picks: pd.DataFrame, posted: str) -> list[str]:
         history = pd.DataFrame({"user_id": "new user", "item_id": picks.index})
-        items = pd.DataFrame({"item_id": [POSTED], "text": [posted], "published_at": [pd.Timestamp.now("UTC")]})
+        items = pd.DataFrame({"item_id": [POSTED], "text": [posted]})
         return self.model.recommend(["new user"], DEPTH, history=history, items=items)["item_id"].tolist()
 
     def series(self, pattern: str, sequel: str) -> dict[str, float]:
@@ -74,7 +76,7 @@ class Trial:
             "cosine": raw @ learned.profile_encoder.encoder.encode([text])[0] / raw.norm(dim=1),
             "bm25": word_scores(learned, [text])[0],
         }
-        lists = {name: self.items.index[score.topk(K).indices] for name, score in scores.items()}
+        lists = {name: self.items.index[score.topk(K).indices.numpy()] for name, score in scores.items()}
         lists["raysys"] = pd.Index(self.model.recommend_one(k=K, profile=text)["item_id"])
         gains = 1 / np.log2(2 + np.arange(K))
         return {name: gains @ listed.isin(tagged) / gains[: len(tagged)].sum() for name, listed in lists.items()}

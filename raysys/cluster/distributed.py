@@ -90,7 +90,7 @@ class DistributedModel(LoadedModel):
 def distributed(saved: ModelFolder, count: int, read: ReadSettings | None) -> Iterator[LoadedModel]:
     """With `count` shards, and as many workers."""
     users = saved.manifest.users
-    if not 1 <= count <= users:
+    if count < 1 or 0 < users < count:
         raise InputError(f"workers must be from 1 to the model's {users} users, got {count}")
     with ray_session():
         sizes = choose_workers(TrainSettings(workers=count), "--workers")

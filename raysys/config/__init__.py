@@ -146,9 +146,9 @@ class Settings(Section):
         """A copy in which what was left to choose suits this many users."""
         width = 256 if users <= 500_000 else 128 if users <= 4_000_000 else 64
         softmax, precision = self.train.softmax, self.vocabulary.precision
-        if softmax == "auto":
+        if softmax == "auto" and users:
             softmax = "sampled" if users > 100_000 or precision == "float16" else "full"
-        if precision == "auto":
+        if precision == "auto" and users:
             precision = "float16" if users > 2_000_000 and softmax == "sampled" else "float32"
         vocabulary = {"width": self.vocabulary.width or width, "precision": precision}
         return self.with_values(

@@ -29,9 +29,13 @@ Workers = Annotated[int | None, About("Spread users and rows over this many Ray 
 
 @dataclass(frozen=True)
 class Train(Arguments):
-    interactions: Annotated[Table | Sequence[str | Path], About("Table of user_id and item_id.", Kind.PATHS)]
-    items: Annotated[Table | Sequence[str | Path], About("Table of item_id and text columns.", Kind.PATHS)]
-    out: Annotated[Place, About("The model folder to write.", Kind.PATH)]
+    interactions: Annotated[
+        Table | Sequence[str | Path] | None, About("Table of user_id and item_id, if there is a log yet.", Kind.PATHS)
+    ] = None
+    items: Annotated[Table | Sequence[str | Path] | None, About("Table of item_id and text columns.", Kind.PATHS)] = (
+        None
+    )
+    out: Annotated[Place | None, About("The model folder to write.", Kind.PATH)] = None
     _: KW_ONLY
     users: Annotated[Table | None, About("Table of user_id and profile columns.", Kind.PATH)] = None
     config: Annotated[

@@ -19,7 +19,7 @@ from raysys.data.orders import as_items, user_column
 from raysys.data.patch import ItemPatch
 from raysys.data.problems import Problems
 from raysys.data.tables import BATCH_ROWS, Source, Table
-from raysys.data.text_columns import choose_text_columns, joined
+from raysys.data.text_columns import choose_text_columns, joined, title_first
 from raysys.data.times import expiries, publications
 from raysys.errors import InputError
 
@@ -116,7 +116,7 @@ def _text_columns(batches: list[Batch], chosen: Sequence[str] | None, required: 
     for batch in batches:
         with problems.noting(batch.origin):
             batch.require([] if is_export(batch) else columns)
-    return columns
+    return title_first(frame, columns)
 
 
 def _uses(batches: list[Batch], columns: Sequence[str]) -> dict[str, str | None]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from raysys.data.columns import plain
+from raysys.data.patch import TITLES
 
 NOT_TEXT_NAME = re.compile(
     r"(?i:(^|[\W_])(id|ids|url|uri|link|sku|uuid|asin|split|attributes|published_at|expires_at|removed))$"
@@ -13,6 +14,7 @@ NOT_TEXT_NAME = re.compile(
 )
 NOT_TEXT_VALUE = re.compile(r"(?i)\s*(\w+://\S+|www\.\S+|true|false|[0-9a-f-]{16,}|\S+\.(jpe?g|png|gif|webp))\s*")
 WORD = re.compile(r"[^\W\d_]{2}")
+NEVER_CUT = 256  # bytes
 
 
 def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -26,6 +28,17 @@ def choose_text_columns(frame: pd.DataFrame) -> list[str]:
     """The columns that mostly hold words. Values decide, not types, so every format gives the same choice."""
     worded = [name for name in frame if not NOT_TEXT_NAME.search(name) and _holds_words(frame[name])]
     return [name for name in worded if not any(_repeats(frame, name, other) for other in worded)]
+
+
+def title_first(frame: pd.DataFrame, columns: list[str]) -> list[str]:
+    """Where a text is long enough to be cut, the title goes first and the others follow from short to long."""
+    if len(columns) < 2:
+        return columns
+    cells = frame.rename(columns=plain).reindex(columns=list(map(plain, columns))).astype("str").fillna("")
+    sizes = cells.set_axis(columns, axis=1).map(lambda cell: len(cell.encode()))
+    if sizes.sum(axis=1).max() <= NEVER_CUT:
+        return columns
+    return sorted(columns, key=lambda name: (not plain(name).endswith(TITLES), sizes[name].max()))
 
 
 def _repeats(frame: pd.DataFrame, name: str, other: str) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import batched
+from operator import eq
 from typing import Any
 
 import torch
@@ -21,6 +23,8 @@ from raysys.errors import InputError
 from raysys.platform.hardware import loading_dtype
 
 CHARACTERS_PER_TOKEN = 32  # a generous bound that spares the tokenizer text which would be cut anyway
+SPECIAL_TOKENS = 4
+COUNTED_AT_ONCE = 1024
 WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")  # names for how far back attention reaches
 
 
@@ -41,6 +45,14 @@ class Encoder(CheckedModel):
     def tokenize(self, texts: list[str]) -> list[Tokens]:
         most = self.max_tokens * CHARACTERS_PER_TOKEN
         return self._tokenize([self.prefix + text[:most] for text in texts]) if texts else []
+
+    def count_cut(self, texts: list[str]) -> int:
+        """The texts of which one more word would not be read. A token takes a byte at least."""
+        long = [text for text in texts if len(f"{self.prefix}{text}".encode()) + SPECIAL_TOKENS > self.max_tokens]
+        count = 0
+        for some in batched(long, COUNTED_AT_ONCE, strict=False):
+            count += sum(map(eq, self.tokenize(list(some)), self.tokenize([f"{text} a" for text in some]), strict=True))
+        return count
 
     def forward(self, tokens: list[Tokens]) -> Tensor:
         """Features [texts, width] in float32."""

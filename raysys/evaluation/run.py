@@ -14,6 +14,7 @@ from raysys.evaluation.audiences import audience_exposure, audience_precision
 from raysys.evaluation.diagnosis import diagnose, explain
 from raysys.evaluation.held_out import KNOWN, USERS_AT_ONCE, LaterEvents, Likes, held_out, truth_of
 from raysys.evaluation.lists import Items, Lists, Truth, most_liked
+from raysys.evaluation.new_on_cold import score_as_new, summarise_as_new
 from raysys.evaluation.new_users import evaluate_new_users, group_with, new_user_standings
 from raysys.evaluation.protocol import score_users, summarise, summarise_pooled
 from raysys.evaluation.replay import Replay
@@ -101,7 +102,7 @@ def evaluate_model(
         "flags": sorted(found.flags),
         "notes": found.notes,
         **found.results,
-        "audience_exposure": audience_exposure(model, recommender.catalogue, k),
+        "audience_exposure": audience_exposure(model, recommender.catalogue, k) if model.manifest.users else None,
         "signals": recommender.scorer.signals,
         "training": [epoch.model_dump() for epoch in model.manifest.outcome.epochs],
     }
@@ -138,6 +139,7 @@ def _add_table(found: Evaluation, likes: Likes, k: int) -> None:
     catalogue, pairs = found.recommender.catalogue, likes.pairs
     per_user = _replay(found, likes.later, k) if likes.later else _score(found, truth_of(catalogue, pairs), k)
     summary = summarise_pooled(per_user, k) if likes.from_split else summarise(per_user, k)
+    summary |= _as_new(found, truth_of(catalogue, pairs), k)
     found.results |= {"source": "table", "replayed": likes.later is not None, **summary}
     found.per_user.append(per_user)
     found.findings += task_standings(summary)
@@ -151,6 +153,11 @@ def _add_table(found: Evaluation, likes: Likes, k: int) -> None:
     if len(judged):
         found.results["diagnosis"] = diagnosis = _diagnose(found, truth_of(catalogue, judged), k)
         found.explain(diagnosis, summary["group"])
+
+
+def _as_new(found: Evaluation, truth: Truth, k: int) -> dict[str, Any]:
+    truth = truth.take(np.arange(len(truth.users))[:USERS_AT_ONCE])
+    return summarise_as_new(score_as_new(found.recommender, found.as_fitted(truth.users), truth.likes, k))
 
 
 def _what_was_scored(found: Evaluation, likes: Likes) -> str:

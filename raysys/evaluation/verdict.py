@@ -16,6 +16,7 @@ LABELS: dict[Kind, str] = {
 VERBS: dict[Kind, str] = {"loss": "loses to", "tie": "cannot be told apart from", "win": "beats"}  # worst first
 KNOWN_USERS, UNSEEN_USERS, NEW_USERS = "known users", "unseen users", "new users"
 ALL_USERS = "known and unseen users"
+NEW_ON_COLD, SHOWN_LIKES = "new_users_on_cold_items", 3
 ITEMS_OF_TASK = {"cold": "cold items", "warm": "warm items", "overall": "all items"}
 
 
@@ -77,6 +78,8 @@ def task_groups(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
     groups = {summary.get("group", ALL_USERS): summary.get("tasks", {})}
     if "unseen_users" in summary:
         groups[summary["unseen_users"]["group"]] = summary["unseen_users"]["tasks"]
+    if NEW_ON_COLD in summary:
+        groups[f"users as new, {SHOWN_LIKES} likes"] = {"cold": summary[NEW_ON_COLD]}
     return {users: tasks for users, tasks in groups.items() if tasks}
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from raysys.index.words import search_words
+
 K1, B = 1.2, 0.75
 
 
@@ -11,7 +13,7 @@ class Bm25:
         """`texts` set the statistics for good, so that a later item changes no other item's score."""
         from sklearn.feature_extraction.text import HashingVectorizer
 
-        self.words = HashingVectorizer(alternate_sign=False, norm=None, dtype=np.float32)
+        self.words = HashingVectorizer(analyzer=search_words, alternate_sign=False, norm=None, dtype=np.float32)
         counts = self.words.transform(texts)
         documents = np.bincount(counts.indices, minlength=counts.shape[1])
         self.rarity = np.log1p((len(texts) - documents + 0.5) / (documents + 0.5)).astype(np.float32)

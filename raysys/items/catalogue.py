@@ -19,7 +19,6 @@ from raysys.data.history import History
 from raysys.data.keys import user_keys
 from raysys.data.patch import ItemPatch
 from raysys.errors import InputError
-from raysys.index.bm25 import Bm25
 from raysys.items.attributes import AttributeIndex
 from raysys.items.columns import Column, ItemColumns
 from raysys.items.filters import ItemFilter
@@ -83,10 +82,6 @@ class Catalogue:
     @cached_property
     def attributes(self) -> AttributeIndex:
         return AttributeIndex(self.trained.fields_by_row())
-
-    @cached_property
-    def bm25(self) -> Bm25:
-        return Bm25(self.trained.texts[TEXT].to_pylist())
 
     def sparse_products(self, layout: Layout, queries: sparse.csr_array, squash: np.ufunc | None = None) -> Tensor:
         """[queries, items], with the sparse vectors that `layout` gives the items. They follow every update."""

@@ -55,7 +55,7 @@ class PlacementStatistics(NamedTuple):
         """`warm` are the rows of the warm items with text and an embedding. The next four have a row for each item."""
         most_liked = warm[likes[warm].argsort(descending=True, stable=True)[:MAX_ANCHORS]]
         standardiser = Standardiser.fit(features[warm])
-        targets = torch.cat([embeddings[warm], likes[warm, None].float().log()], 1)
+        targets = torch.cat([embeddings[warm], likes[warm, None].float().clamp(min=1).log()], 1)
         from_text = fit_ridge(standardiser(features[warm]), targets, 1.0)
         from_users = fit_ridge(folded[warm], embeddings[warm], 1.0)
         return cls(most_liked.sort().values, standardiser, from_text, whiten_users, from_users)

@@ -11,6 +11,8 @@ import pyarrow as pa
 from raysys.data.attributes import values_of
 from raysys.data.columns import EXPIRES, ITEM, PUBLISHED, REMOVED, TEXT, plain
 from raysys.data.patch import ItemPatch
+from raysys.index.bm25 import Bm25
+from raysys.items.themes import Themes
 
 FIELDS = "fields"
 
@@ -70,6 +72,14 @@ class TrainedItems:
     @cached_property
     def published(self) -> np.ndarray:
         return self.facts[PUBLISHED].to_numpy()
+
+    @cached_property
+    def bm25(self) -> Bm25:
+        return Bm25(self.texts[TEXT].to_pylist())
+
+    @cached_property
+    def themes(self) -> Themes:
+        return Themes(self.texts[TEXT].to_pylist(), self.likes)
 
     def is_warm(self, item: str) -> bool:
         return item in self.rows and bool(self.likes[self.rows[item]])

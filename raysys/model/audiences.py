@@ -26,6 +26,7 @@ class Searched(NamedTuple):
 
 
 def audiences(model: LoadedModel, arguments: verbs.Audience) -> Iterator[pd.DataFrame]:
+    model.manifest.require_users("audience")
     k, excluded = arguments.k, model.tables.excluded_users(arguments.exclude)
     tasks = model.tables.texts(arguments.items, owners_at_once(ITEMS_AT_ONCE, min(k, model.manifest.users)))
     return model.map(lambda model: partial(_table, model, k, excluded), tasks)

@@ -14,6 +14,7 @@ from raysys.model.tables import ITEMS_AT_ONCE
 
 
 def embeddings(model: LoadedModel, arguments: verbs.Embed) -> Iterator[pd.DataFrame]:
+    model.manifest.require_users("embed")
     return model.map(lambda model: partial(_table, model), model.tables.texts(arguments.items, ITEMS_AT_ONCE))
 
 

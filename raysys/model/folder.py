@@ -53,6 +53,7 @@ class Outcome(BaseModel):
     pools: dict[int, float] = {}  # the reranker's validation NDCG by pool size, with 0 for none
     indexes: list[dict[str, float]] = []  # what was measured of each approximate index when it was built
     int8: dict[str, float] = {}  # by pretrained model's setting: how closely int8 followed float32 on the catalogue
+    cut_texts: int = 0  # items whose text is longer than the encoder reads
     held_out: dict[str, Any] | None = None  # scored on raysys's own split, before the final fit
 
 
@@ -71,6 +72,10 @@ class Manifest(BaseModel):
     files: dict[str, int]  # bytes
     checksums: dict[str, str] = {}  # XXH3; format 2 has none
     subfolder: str = ""  # of the files
+
+    def require_users(self, verb: str) -> None:
+        if not self.users:
+            raise InputError(f"{verb} needs users, and this model has only a catalogue; train it with a log")
 
 
 class ModelFolder(NamedTuple):

@@ -23,7 +23,7 @@ from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.users.events import StoredEvents
 from raysys.users.segment import open_segments
-from raysys.users.shard import Owner, UserShard
+from raysys.users.shard import EmptyShard, Owner, UserShard
 
 if TYPE_CHECKING:  # these import transformers
     from raysys.audience.network import TrainedNetwork
@@ -52,6 +52,8 @@ class LoadedModel:
 
     def load_shard(self, rows: range) -> UserShard:
         saved = self._unchanged
+        if not self.manifest.users:
+            return EmptyShard(load_item_ids(saved), self.settings.vocabulary.width, self.settings.backbone.width)
         events = StoredEvents(saved.files / files.EVENTS, rows) if saved.manifest.format > 2 else None
         return UserShard(open_segments(saved.files / files.USERS, rows, self.device), load_item_ids(saved), events)
 

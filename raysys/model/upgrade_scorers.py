@@ -13,7 +13,7 @@ KNOWN_SIGNALS = (
     *("audience", "embeddings", "regressed", "borrowed"),
     *("collaborative", "semantic", "lexical", "popularity", "activity"),
 )
-NEW_SIGNALS = (*KNOWN_SIGNALS, "next_likes", "history_similarity", "profile_similarity", "bm25", "novelty")
+NEW_SIGNALS = (*KNOWN_SIGNALS, "next_likes", "history_similarity")
 SIGNALS = (*NEW_SIGNALS, "fitted", "cold")
 GATE = 256.0  # an input that holds a hidden unit at -1, and the scale at which a unit is as good as linear
 LINEAR_GATE = 16.0  # enough for such a unit, whose small input a larger one would round away
@@ -54,6 +54,8 @@ def _affine(network: Tensors) -> tuple[Tensor, Tensor]:
     """Its linear term and its hidden units, as maps of the signals before they are standardised."""
     weights = torch.cat([network["linear"][None], network["inner"]]) / network["spread"]
     constants = torch.cat([network["level"][None], network["shift"]]) - weights @ network["centre"]
+    # Any further signals read the profile's text. They stay at 0, since wishes are matched after scoring.
+    weights = weights[:, : len(NEW_SIGNALS)]
     unused = torch.zeros(len(weights), len(SIGNALS) - weights.shape[1])
     maps = torch.cat([weights, unused, constants[:, None]], 1)
     return maps[0], maps[1:]

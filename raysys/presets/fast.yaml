@@ -1,5 +1,5 @@
 # A smaller frozen encoder and fewer epochs.
 encoder:
-  model: sentence-transformers/all-MiniLM-L6-v2
+  model: auto-small
 train:
   epochs: 4

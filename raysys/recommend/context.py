@@ -115,9 +115,8 @@ class UserContext:
 
 def strangers(learned: Learned, count: int) -> FittedUsers:
     """Users of whom nothing was fitted."""
-    columns, history = learned.catalogue.columns, sparse.csr_array((count, len(learned.catalogue)), dtype=np.float32)
-    vectors, embeddings = (np.zeros((count, it.width), np.float32) for it in (columns.vectors, columns.embeddings))
-    return FittedUsers(history, vectors, embeddings)
+    columns = learned.catalogue.columns
+    return FittedUsers.unknown(count, len(learned.catalogue), columns.vectors.width, columns.embeddings.width)
 
 
 def with_news(

@@ -74,7 +74,7 @@ def by_age(learned: Learned, users: UserContext, allowed: Tensor, depth: int) ->
 # Under the names that the report shows, each with the signal that a model must have for it to run.
 RETRIEVERS: dict[str, tuple[Retriever, str]] = {
     "embedding": (by_meaning, "history_similarity"),
-    "bm25": (by_words, "bm25"),
+    "bm25": (by_words, "history_similarity"),
     "popularity": (by_popularity, "popularity"),
     "next likes": (by_next_likes, "next_likes"),
     "collaborative": (by_likes, "collaborative"),

@@ -11,8 +11,10 @@ from raysys.config.verbs import ListOptions
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
+from raysys.recommend.picks import has_picks, theme_fit
 from raysys.recommend.signals.counts import popularity
 from raysys.recommend.signals.products import embeddings
+from raysys.recommend.wishes import wish_fit, wishfulness
 
 
 class Scored(NamedTuple):
@@ -40,6 +42,19 @@ def popularity_without_likes(learned: Learned, scored: Scored, options: ListOpti
     return torch.where(has_none[:, None], popularity(learned, scored.users, scored.candidates), scored.scores)
 
 
+def follow_wish(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
+    """Among the items that fit a typed wish, the scorer's order stays."""
+    if not wishfulness(learned, scored.users).any():
+        return scored.scores
+    return scored.scores + scored.candidates.pick(wish_fit(learned, scored.users))
+
+
+def follow_picks(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
+    if not has_picks(scored.users).any():
+        return scored.scores
+    return scored.scores + scored.candidates.pick(theme_fit(learned, scored.users))
+
+
 def share_out_novelty(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
     """A bulk of new items gets the attention of as many as the log ever had at once, and not every place."""
     is_fresh = scored.users.moment.is_fresh
@@ -56,4 +71,11 @@ def spread_exposure(learned: Learned, scored: Scored, options: ListOptions) -> T
     return scored.scores.sub(popularity(learned, scored.users, scored.candidates), alpha=spread)
 
 
-RULES: tuple[Rule, ...] = (backbone_alone, popularity_without_likes, share_out_novelty, spread_exposure)
+RULES: tuple[Rule, ...] = (
+    backbone_alone,
+    popularity_without_likes,
+    follow_wish,
+    follow_picks,
+    share_out_novelty,
+    spread_exposure,
+)

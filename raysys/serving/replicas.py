@@ -159,10 +159,13 @@ class RankerReplica(RerankerReplica):
     def warm_up(self, model: LoadedModel) -> None:
         import torch
 
+        from raysys.recommend.picks import theme_fit
+
         model.recommender = recommender = model.new_recommender()
         stranger = _context(model, ["warm up"], NOTHING, [], None)
         recommender.recommend(stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
         _ = recommender.catalogue.attributes
+        theme_fit(recommender.learned, stranger)
         model.placer.lexical_neighbours(["warm up"], torch.full((1,), -1))
 
     def catch_up(self, held: Held, view: View) -> None:

@@ -53,12 +53,13 @@ def api_routes(swaps: ModelSwaps, impressions: ImpressionLog | None) -> APIRoute
         """Each item's likeliest users."""
         view, excluded = await pipeline.view(), set(body.exclude)
         (texts, costs), depth = await texts_of(view, body.items), body.k + len(excluded)
-        users = (await pipeline.served(view)).manifest.users
+        manifest = (await pipeline.served(view)).manifest
+        manifest.require_users("audience")
 
         async def audiences(piece: slice) -> list[bytes]:
             found = await pipeline.audiences(router.Query(view, texts[piece], depth))
             lists = [without(*row, excluded, body.k) for row in zip(found.ids, found.probabilities, strict=True)]
-            pipeline.metrics.shown("users", (list(ids) for ids, _ in lists), users)
+            pipeline.metrics.shown("users", (list(ids) for ids, _ in lists), manifest.users)
             return [
                 to_json({"id": it.id, "users": _scored(*row)}) for it, row in zip(body.items[piece], lists, strict=True)
             ]
@@ -69,6 +70,7 @@ def api_routes(swaps: ModelSwaps, impressions: ImpressionLog | None) -> APIRoute
     async def embed(body: schemas.EmbedRequest, request: Request) -> Response:
         """New items' embeddings in the backbone's space. Nothing is stored."""
         view = await pipeline.view()
+        (await pipeline.served(view)).manifest.require_users("embed")
         texts, costs = await texts_of(view, body.items)
 
         async def embeddings(piece: slice) -> list[bytes]:

@@ -16,7 +16,7 @@ ITEMS_AT_ONCE = 256
 
 
 def check_shards(manifest: Manifest, shards: int) -> None:
-    if shards > manifest.users:
+    if 0 < manifest.users < shards:
         raise InputError(f"shards must be from 1 to the model's {manifest.users} users, got {shards}")
 
 

@@ -28,7 +28,7 @@ from raysys.training.prepare import Log, prepare
 from raysys.training.progress import show_progress
 from raysys.training.ray_data import quietly
 from raysys.training.ray_train import WorkerError, run_on_workers
-from raysys.training.samples import item_samples, plan_holdout
+from raysys.training.samples import MIN_ITEMS, item_samples, plan_holdout
 from raysys.training.summary import data_summary
 from raysys.training.workspace import PAIRS, check_identity
 from raysys.users.events import move_events
@@ -47,9 +47,9 @@ def train_on_cluster(
     workers = choose_workers(settings.train)
     log = _prepare_log(inputs, settings, work)
     settings = _with_scale(settings, log.scale).sized(log.users)
-    holdouts = _choose_holdouts(log, settings, is_warm_start=previous is not None)
+    holdouts = _choose_holdouts(log, settings, is_warm_start=previous is not None) if inputs.logs else {}
     console.print(data_summary(log, inputs, settings, holdouts.get(VALIDATED)))
-    if log.users < workers.size:
+    if inputs.logs and log.users < workers.size:
         raise InputError(f"{log.users} users are too few for {workers.size} workers")
 
     with quietly():
@@ -81,8 +81,17 @@ def train_on_cluster(
 def _prepare_log(inputs: Inputs, settings: Settings, work: Location) -> Log:
     items = inputs.catalogue.items
     removed = [item.id for item in items if item.removed]
+    if not inputs.logs:
+        return Log.absent(_without_removed(inputs), work / PAIRS)
     with quietly():
         return prepare(inputs.logs, ItemTexts.of(items), settings, work / PAIRS, removed, inputs.erased_users)
+
+
+def _without_removed(inputs: Inputs) -> ItemTexts:
+    items = ItemTexts.of([item for item in inputs.catalogue.items if not item.removed])
+    if (with_text := items.has_text().sum()) < MIN_ITEMS:
+        raise InputError(f"too small a catalogue: {with_text} items have text, and at least {MIN_ITEMS} must")
+    return items
 
 
 def _with_scale(settings: Settings, scale: Scale) -> Settings:
@@ -147,7 +156,8 @@ def _add_tables(plan: Plan, inputs: Inputs) -> None:
     """What the model keeps and the workers had no use for."""
     facts = facts_of(_patches(inputs, plan.items), plan.settings.data.text_columns or [])
     save_parquet(facts, plan.draft / FACTS)
-    move_events(plan.pairs, plan.draft / EVENTS)
+    if plan.users:
+        move_events(plan.pairs, plan.draft / EVENTS)
     if plan.validated and not plan.final and plan.validated.holdout.kind != "given":
         plan.validated.holdout.save(plan.draft / HOLDOUT)
 

@@ -25,6 +25,7 @@ class EncodedItems(NamedTuple):
     features: Tensor  # [items, encoder's width]
     vectors: Tensor  # [items, vocabulary's width]
     weights: Location  # of the network, with the verdicts on int8
+    cut: int  # texts that were too long to read whole
 
 
 class Meaning(NamedTuple):
@@ -46,8 +47,10 @@ def encode_items(worker: Worker, checkpoint: Location) -> EncodedItems:
         features = _features(worker, checkpoint / "features.safetensors", lambda: network.encoder)
     else:
         features = starting_features(worker)
+    share = worker.group.share(len(features))
+    cut = sum(worker.group.everyone(network.encoder.count_cut(worker.plan.items.texts[share.start : share.stop])))
     with torch.no_grad():
-        return EncodedItems(features, network.head(features.to(worker.device)).cpu(), weights)
+        return EncodedItems(features, network.head(features.to(worker.device)).cpu(), weights, cut)
 
 
 def encode_meaning(worker: Worker) -> Meaning:

@@ -31,13 +31,13 @@ class Inputs(NamedTuple):
 
 def read_inputs(arguments: Train, settings: Settings) -> tuple[Inputs, Settings]:
     """The inputs, and the settings with the columns that were chosen. All tables' problems are raised together."""
-    interactions, items, users = _one_source(arguments.interactions), _one_source(arguments.items), arguments.users
+    items, users = _one_source(arguments.items), arguments.users
     export = None if arguments.from_export is None else Export.open(arguments.from_export)
     together, logs, exports = Together(), [], [export] if export else []
     with together.step():
-        log = interactions_table(interactions, settings.read).listed()
-        behind = Export.behind(log)
-        logs, exports = [log, *(it.events for it in exports if it not in behind)], exports + behind
+        given = [] if arguments.interactions is None else [_listed_log(arguments.interactions, settings)]
+        behind = [it for log in given for it in Export.behind(log)]
+        logs, exports = [*given, *(it.events for it in exports if it not in behind)], exports + behind
         settings = _with_exported_types(settings, exports)
     with together.step():
         tables = [items_table(items, settings.read), *([export.items] if export else [])]
@@ -54,7 +54,7 @@ def read_inputs(arguments: Train, settings: Settings) -> tuple[Inputs, Settings]
             imported.check()
     if logs:
         with together.step():
-            _check_log(logs[0], settings, failing=bool(together.messages))
+            _check_log(logs[0].listed(), settings, failing=bool(together.messages))
     together.report()
 
     if profiles:
@@ -69,6 +69,10 @@ def read_inputs(arguments: Train, settings: Settings) -> tuple[Inputs, Settings]
 def _one_source(given: Any) -> Source:
     paths = bare_values(given)
     return given if paths is None else Several(paths)
+
+
+def _listed_log(given: Any, settings: Settings) -> Table:
+    return interactions_table(_one_source(given), settings.read).listed()
 
 
 def _check_log(log: Table, settings: Settings, failing: bool) -> None:

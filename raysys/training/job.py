@@ -6,6 +6,7 @@ from raysys.backbone.imported import Imported
 from raysys.cluster.session import ray_session
 from raysys.config import EncoderSettings, RerankSettings, Settings, load_settings
 from raysys.config.verbs import Train
+from raysys.encoders.choice import choose_encoder
 from raysys.encoders.hub import fetch
 from raysys.errors import InputError
 from raysys.model.folder import Manifest, ModelFolder, open_model
@@ -20,16 +21,24 @@ KEPT_BY_WARM_START = ("encoder", "head", "vocabulary", "backbone", "cold", "prof
 
 
 def run_training(arguments: Train) -> ModelFolder:
+    if arguments.items is None or arguments.out is None:
+        raise InputError("train needs items and out")
     started, console, out = time.monotonic(), messages(arguments.quiet), absolute(arguments.out)
     previous = None if arguments.warm_start is None else open_model(arguments.warm_start).verify()
     settings = _chosen_settings(arguments, previous)
+    if previous and not previous.manifest.users:
+        previous = None  # a model of the catalogue alone has only its settings to hand on
     check_destination(out)
     inputs, settings = read_inputs(arguments, settings)
     if inputs.imported and settings.cold.update == "retrain":
         raise InputError("cold.update=retrain would replace the imported embeddings; use cold.update=fold-in")
     if previous:
         _check_warm_start(previous.manifest, settings, inputs.imported)
-    settings = _with_revisions(settings)
+    if not inputs.logs:
+        _check_without_log(arguments, settings)
+    encoder, why = choose_encoder(settings.encoder.model, [item.text or "" for item in inputs.catalogue.items])
+    settings = _with_revisions(settings.with_values({"encoder.model": encoder}))
+    console.print(why)
 
     with work_folder(out, arguments.resume) as work:
         with ray_session():
@@ -56,6 +65,19 @@ def _check_warm_start(earlier: Manifest, settings: Settings, imported: Imported 
     changed += ["imported embeddings"] * (earlier.imported_backbone != (imported is not None))
     if changed:
         raise InputError(f"a warm start keeps the earlier model's shape, and this run differs in {', '.join(changed)}")
+
+
+def _check_without_log(arguments: Train, settings: Settings) -> None:
+    asked = {
+        "--warm-start": arguments.warm_start is not None,
+        "--users": arguments.users is not None,
+        "--item-embeddings": arguments.item_embeddings is not None,
+        "encoder.lora": settings.encoder.lora.rank,
+        "rerank.enabled": settings.rerank.enabled,
+        "ranking.blend=false": not settings.ranking.blend,
+    }
+    if needing := [name for name, is_asked in asked.items() if is_asked]:
+        raise InputError(f"{needing[0]} needs a log; give --interactions or --from-export")
 
 
 def _with_revisions(settings: Settings) -> Settings:

@@ -21,14 +21,12 @@ from raysys.recommend.candidates import not_met
 from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.fitting import Moments
 from raysys.recommend.learned import Learned
-from raysys.recommend.profiles import words
 from raysys.recommend.recommender import BATCH_PAIRS, users_a_batch
 from raysys.training.timeline import Timeline
 from raysys.training.user_sample import LookUp, UserSample
 from raysys.training.worker import Worker
 from raysys.users.fitted import FittedUsers
 
-STATED_WORDS = 3
 FITTED_WITH_PROFILE = 0.2
 
 
@@ -85,8 +83,8 @@ class AsNew:
         fitted = sum(worker.group.everyone(len(pairs.likes(Split.TRAIN).user)))
         self.warm_share = held_out / (held_out + fitted)
 
-    def moments(self, count: int, stated_share: float) -> Iterator[Moments]:
-        """Up to `count`. In `stated_share` of them, words from the coming likes stand in for a profile."""
+    def moments(self, count: int) -> Iterator[Moments]:
+        """Up to `count`."""
         if not len(self.validating_users):
             return
         drawn = self.random.choice(self.validating_users, 4 * min(count, 4 * len(self.validating_users)))
@@ -94,20 +92,16 @@ class AsNew:
         useful = np.flatnonzero(self.validates[cuts.ahead].any(1))[:count]
         batches = np.array_split(useful, 1 + len(useful) * len(self.learned.catalogue) // BATCH_PAIRS)
         for batch in filter(len, batches):
-            yield self._batch(cuts.users[batch], cuts.shown[batch], cuts.ahead[batch], stated_share)
+            yield self._batch(cuts.users[batch], cuts.shown[batch], cuts.ahead[batch])
 
-    def _batch(self, users: np.ndarray, shown: np.ndarray, ahead: np.ndarray, stated_share: float) -> Moments:
+    def _batch(self, users: np.ndarray, shown: np.ndarray, ahead: np.ndarray) -> Moments:
         items = self.timeline.likes.item
         liked, hidden = np.zeros((2, len(users), len(self.learned.catalogue)), bool)
-        profiles = []
+        profiles = [self.profiles[user] for user in users]
         for place, (user, coming) in enumerate(zip(users, ahead, strict=True)):
             coming = coming[coming >= 0]
             liked[place, items[coming[self.validates[coming]]]] = True
             hidden[place, items[self._no_negatives(user, coming)]] = True
-            is_stated = self.random.random() < stated_share
-            profiles.append(
-                statement(self.learned.catalogue, items[coming], self.random) if is_stated else self.profiles[user]
-            )
         fitted, now = strangers(self.learned, len(users)), Moment.of(self.learned.catalogue)
         context = UserContext.at_moment(self.learned, fitted, profiles, self._as_likes(shown), now)
         allowed = self.judged.items & torch.from_numpy(liked | ~hidden)
@@ -129,24 +123,7 @@ class AsNew:
         return History.of(moments, rows, Action.VIEW, 1.0, np.nan)
 
 
-def statement(catalogue: Catalogue, items: np.ndarray, random: np.random.Generator) -> str:
-    """Words from the items' texts, which stand in for a written profile."""
-    found = [word for item in items for word in words(catalogue.texts[item]) if not word.isdigit()]
-    return " ".join(random.choice(found, STATED_WORDS)) if found else ""
-
-
-def shown_profiles(
-    catalogue: Catalogue,
-    profiles: list[str],
-    fitted: FittedUsers,
-    liked: np.ndarray,
-    stated_share: float,
-    random: np.random.Generator,
-) -> list[str]:
-    """What requests would carry. Those of fitted users seldom have a profile. `liked` [users, items] come next."""
+def shown_profiles(profiles: list[str], fitted: FittedUsers, random: np.random.Generator) -> list[str]:
+    """What requests would carry. Those of fitted users seldom have a profile."""
     has_one = (np.diff(fitted.history.indptr) == 0) | (random.random(len(profiles)) < FITTED_WITH_PROFILE)
-    is_stated = random.random(len(profiles)) < stated_share
-    return [
-        "" if not shown else statement(catalogue, np.flatnonzero(coming), random) if stated else profile
-        for profile, coming, shown, stated in zip(profiles, liked, has_one, is_stated, strict=True)
-    ]
+    return [profile if shown else "" for profile, shown in zip(profiles, has_one, strict=True)]

@@ -33,7 +33,6 @@ def order_moments(
     holdout: Holdout,
     judged: Judged,
     count: int,
-    stated_share: float,
     random: np.random.Generator,
 ) -> Iterator[Moments]:
     """Up to `count`: of users who were held out whole, early on, and of the others within their last likes.
@@ -62,7 +61,7 @@ def order_moments(
         discounts = np.where(is_newcomer, 1, DISCOUNT)
         liked = np.zeros((len(users), len(catalogue)), np.float32)
         liked[owner[is_coming], likes.item[places[is_coming]]] = discounts[is_coming] ** steps[is_coming]
-        profiles = shown_profiles(catalogue, [sample.profiles[it] for it in users], fitted, liked, stated_share, random)
+        profiles = shown_profiles([sample.profiles[it] for it in users], fitted, random)
         context = UserContext.at_moment(learned, fitted, profiles, news, Moment.of(catalogue))
         allowed = not_met(context, judged.items)
         allowed.numpy()[owner[is_hidden], likes.item[places[is_hidden]]] = False

@@ -28,6 +28,7 @@ from raysys.errors import InputError
 from raysys.platform.locations import Location, move, remove, write_whole
 from raysys.platform.parquet import save_parquet
 from raysys.platform.rows import range_file
+from raysys.training.crawlers import CRAWLERS, without_crawlers_likes
 from raysys.training.ray_data import by_group, for_each
 from raysys.users.events import EVENTS_SUFFIX, save_events
 
@@ -53,6 +54,12 @@ class Log:
     first_seen: np.ndarray  # [items]
     times: np.ndarray  # a sample
     columns: dict[str, str | None]  # each header's role
+
+    @classmethod
+    def absent(cls, items: ItemTexts, folder: Location) -> Log:
+        count, fingerprint = len(items.ids), hashlib.sha256(str(items).encode()).hexdigest()
+        likes, first_seen = np.zeros((2, count), np.int64), np.full(count, np.inf)
+        return cls(folder, 0, items, {}, Scale(), fingerprint, likes, first_seen, np.zeros(0), {})
 
     @property
     def min_rating(self) -> float | None:
@@ -211,6 +218,7 @@ def _write_partition(
     rows = leave_out("rows with unknown items", rows[rows[ITEM] >= 0])
     rows = leave_out("rows of erased users", rows[~rows["erased"]])
     rows = leave_out("test rows, set aside", rows[rows[SPLIT] != Split.TEST])
+    rows, counts[CRAWLERS] = without_crawlers_likes(rows, items, min_rating)
     events = history_of(rows[rows[SPLIT] == Split.TRAIN], min_rating)
     rows = leave_out(
         "rows of zero weight", rows[(rows[WEIGHT] != 0) | rows[RATING].notna() | (rows[ACTION] == Action.UNCART)]

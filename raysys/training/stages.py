@@ -35,7 +35,9 @@ from raysys.training.trends import read_log_in_time
 from raysys.training.user_files import Likes, TrainedUsers, index_users, open_users, write_users
 from raysys.training.user_sample import UserSample, sample_users
 from raysys.training.validation import validation_of
+from raysys.training.without_log import describe_catalogue
 from raysys.training.worker import Worker
+from raysys.training.workspace import IDENTITY
 from raysys.users.directory import directory_of
 from raysys.users.segment import Segment
 
@@ -52,6 +54,8 @@ class FittedModel(NamedTuple):
 
 def run_stages(plan: Plan) -> None:
     worker = join_run(plan)
+    if not plan.users:
+        return describe_catalogue(worker)
     was_validated = worker.group.first(plan.outcome.exists() and (plan.validation / files.SCORER).exists())
     if plan.validated and not was_validated:
         trial = fit_model(worker, plan.validated, plan.settings.train.epochs)
@@ -64,7 +68,7 @@ def run_stages(plan: Plan) -> None:
 
 
 def join_run(plan: Plan) -> Worker:
-    if not plan.pairs.exists():
+    if not (plan.work / IDENTITY).exists():
         raise InputError(f"a worker's node cannot see {plan.work}; on a cluster, --out is on S3 or a shared mount")
     torch.set_num_threads(plan.threads)
     tune_heap()
@@ -113,6 +117,7 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
         epochs=audience.epochs,
         best_epoch=best_epoch(audience.epochs),
         workers=group.everyone(use),
+        cut_texts=items.cut,
         indexes=[figures for figures in group.everyone(index_figures) if figures],
     )
     return FittedModel(learned, segment, sample, in_time.later, outcome)

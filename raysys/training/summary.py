@@ -7,6 +7,7 @@ from raysys.data.holdout import Holdout
 from raysys.evaluation.report import headline
 from raysys.model.folder import Manifest
 from raysys.platform.locations import Location
+from raysys.training.crawlers import CRAWLERS
 from raysys.training.inputs import Inputs
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ SPLITS = {
     "order": "the last likes of some users, and some whole users and items",
     "time": "a replay of the log's end, with no look-ahead",
 }
+NO_LOG = "the catalogue alone. Lists follow profiles, likes and later events; audiences need a log"
 LIKES, DISLIKES = "likes", "dislikes (hidden, not learned)"
 # The counts of the rows that became neither, and how each is worded.
 NEITHER = {
@@ -31,12 +33,14 @@ NEITHER = {
 
 
 def data_summary(log: Log, inputs: Inputs, settings: Settings, holdout: Holdout | None) -> str:
-    lines = _counts(log, inputs)
+    lines = _counts(log, inputs) if inputs.logs else [f"{len(log.items.ids):>12,}  items, and no log"]
     for table, uses in ({"interactions": log.columns} | inputs.uses).items():
         lines += _columns(table, uses)
     if inputs.catalogue.order_lines:
         lines.append("Each item has the values of its latest order line; columns that vary by order are ignored")
     lines.append(f"Item text: {', '.join(settings.data.text_columns or [])}")
+    if not inputs.logs:
+        return "\n".join(lines)
     if log.min_rating is None:
         lines.append("There are no ratings")
     else:
@@ -58,6 +62,7 @@ def _counts(log: Log, inputs: Inputs) -> list[str]:
     details = [
         *((log.counts[name], f"    {wording}") for name, wording in NEITHER.items()),
         (log.users, "users"),
+        (log.counts[CRAWLERS], f"  {CRAWLERS}, whose rows count as dislikes"),
         (len(log.items.ids), "items"),
         (int((log.likes[0] == 0).sum()), "  cold items"),
         (sum(not text for text in log.items.texts), "  items without text"),
@@ -77,10 +82,11 @@ def _columns(table: str, uses: dict[str, str | None]) -> list[str]:
 
 def run_summary(manifest: Manifest, out: Location, seconds: float) -> str:
     outcome = manifest.outcome
-    lines = [
-        f"Saved model {manifest.name} to {out} after {seconds:.0f} s: {manifest.users:,} users, "
-        f"{len(outcome.workers)} worker(s), epoch {outcome.best_epoch} of {len(outcome.epochs)}"
-    ]
+    workers, epochs = len(outcome.workers), len(outcome.epochs)
+    fitted = f"{manifest.users:,} users, {workers} worker(s), epoch {outcome.best_epoch} of {epochs}"
+    lines = [f"Saved model {manifest.name} to {out} after {seconds:.0f} s: {fitted if manifest.users else NO_LOG}"]
+    if outcome.cut_texts:
+        lines.append(f"The end of {outcome.cut_texts:,} of the {manifest.items:,} texts was cut (encoder.max_tokens)")
     if outcome.indexes:
         recall = min(index["recall"] for index in outcome.indexes)
         error = max(index["normaliser_error"] for index in outcome.indexes)

@@ -21,7 +21,7 @@ SHOWN = 5  # likes of a user who stands in for a new one, at most
 
 
 def time_moments(
-    learned: Learned, windows: Iterable[Window], profiles: list[str], stated_share: float, random: np.random.Generator
+    learned: Learned, windows: Iterable[Window], profiles: list[str], random: np.random.Generator
 ) -> Iterator[Moments]:
     """What the users like again is among what they liked, and not among what is allowed."""
     catalogue = learned.catalogue
@@ -29,7 +29,7 @@ def time_moments(
         liked = window.liked.toarray()
         window, hidden = _with_newcomers(window, random)
         own = [profiles[user] for user in window.users]
-        users = window.context(learned, shown_profiles(catalogue, own, window.fitted, liked, stated_share, random))
+        users = window.context(learned, shown_profiles(own, window.fitted, random))
         allowed = not_met(users, window.available) & torch.from_numpy(hidden.toarray() == 0)
         liked = torch.from_numpy(liked) * (allowed | torch.from_numpy(users.likes.toarray() > 0))
         for batch in slices(len(users), users_a_batch(len(catalogue))):

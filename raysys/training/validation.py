@@ -10,6 +10,7 @@ import pandas as pd
 from raysys.data.history import History
 from raysys.data.holdout import Holdout
 from raysys.data.interactions import Split
+from raysys.evaluation.new_on_cold import score_as_new, summarise_as_new
 from raysys.evaluation.protocol import score_users, summarise
 from raysys.evaluation.replay import Replay
 from raysys.evaluation.replayed import WINDOWS, by_user, score_windows
@@ -18,7 +19,7 @@ from raysys.recommend.fitting import LEAST_REPEATS, Moments
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.scorer import Scorer
-from raysys.training.moments import AsNew, Judged, after_training, held_out_users
+from raysys.training.moments import AsNew, HeldOutUsers, Judged, after_training, held_out_users
 from raysys.training.order_moments import order_moments
 from raysys.training.pairs import read_events
 from raysys.training.scorers import ScorerFit
@@ -27,7 +28,6 @@ from raysys.training.user_sample import UserSample, look_up_in
 from raysys.training.worker import Worker
 from raysys.users.segment import Segment
 
-STATED_SHARE = 0.25  # of the profiles are words from the coming likes
 AS_NEW = 2  # moments for each known user at most, or in a small log they would drown the known users' own
 LEAST_AS_NEW = 2048  # on all workers; from fewer, the scorer does not learn what to list for a user without likes
 FITTED_WINDOWS = 96
@@ -59,31 +59,30 @@ class Validation:
             self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.VALIDATION), count // 2
         )
         most = min(count // 2, max(AS_NEW * len(known.ids), len(self.worker.group.share(LEAST_AS_NEW))))
-        as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(most, STATED_SHARE)
+        as_new = AsNew(self.worker, self.learned, self.sample, self.likes).moments(most)
         return chain(after_training(known.users, known.likes, self.judged), as_new)
 
     def new_users(self, count: int) -> Iterator[Moments]:
         """Moments for a reranker, which reads real profiles. Those of fitted users may be among them."""
-        return AsNew(self.worker, self.learned, self.sample, self.likes).moments(count, stated_share=0)
+        return AsNew(self.worker, self.learned, self.sample, self.likes).moments(count)
 
     def results(self, recommender: Recommender) -> dict[str, Any]:
-        ids, users, likes = held_out_users(
-            self.worker, self.learned, self.look_up, self.sample.pairs.likes(Split.TEST), self.count
-        )
-        scored = score_users(recommender, ids, users, likes, np.zeros(len(ids), int), K)
+        tests = self.sample.pairs.likes(Split.TEST)
+        tested = held_out_users(self.worker, self.learned, self.look_up, tests, self.count)
+        as_new = pd.concat(self.worker.group.everyone(score_as_new(recommender, tested.users, tested.likes, K)))
+        return self._known_results(recommender, tested) | summarise_as_new(as_new)
+
+    def _known_results(self, recommender: Recommender, tested: HeldOutUsers) -> dict[str, Any]:
+        scored = score_users(recommender, *tested, np.zeros(len(tested.ids), int), K)
         return summarise(pd.concat(self.worker.group.everyone(scored)), K)
 
 
 class ValidationByOrder(Validation):
     def moments(self, count: int) -> Iterator[Moments]:
-        return self._moments(count, STATED_SHARE)
-
-    def new_users(self, count: int) -> Iterator[Moments]:
-        return self._moments(count, stated_share=0)
-
-    def _moments(self, count: int, stated_share: float) -> Iterator[Moments]:
         parts = self.learned, self.sample, self.look_up, self.holdout, self.judged
-        return order_moments(*parts, count, stated_share, self.random)
+        return order_moments(*parts, count, self.random)
+
+    new_users = moments
 
 
 class ValidationByTime(Validation):
@@ -102,23 +101,22 @@ class ValidationByTime(Validation):
         """A model that is fitted again on every row also learns from the newest moments."""
         period = self.validation
         if self.worker.plan.final:
-            scorer = self.fit.learn(lambda count: self.moments_in(self.test, count, STATED_SHARE), self.count)
+            scorer = self.fit.learn(lambda count: self.moments_in(self.test, count), self.count)
             period = (self.holdout.cutoff, np.inf)
         if self.learned.catalogue.trends.comebacks.sum() >= LEAST_REPEATS:
-            self.fit.learn_repeats(scorer, self.moments_in(period, self.count // 2, 0), self.count // 2)
+            self.fit.learn_repeats(scorer, self.moments_in(period, self.count // 2), self.count // 2)
         return scorer
 
     def moments(self, count: int) -> Iterator[Moments]:
-        return self.moments_in(self.validation, count, STATED_SHARE)
+        return self.moments_in(self.validation, count)
 
-    def new_users(self, count: int) -> Iterator[Moments]:
-        return self.moments_in(self.validation, count, stated_share=0)
+    new_users = moments
 
-    def moments_in(self, period: tuple[float, float], count: int, stated_share: float) -> Iterator[Moments]:
+    def moments_in(self, period: tuple[float, float], count: int) -> Iterator[Moments]:
         windows = self.replay.windows(period, FITTED_WINDOWS, 1 + count // FITTED_WINDOWS, UNANNOUNCED)
-        return time_moments(self.learned, windows, self.sample.profiles, stated_share, self.random)
+        return time_moments(self.learned, windows, self.sample.profiles, self.random)
 
-    def results(self, recommender: Recommender) -> dict[str, Any]:
+    def _known_results(self, recommender: Recommender, tested: HeldOutUsers) -> dict[str, Any]:
         windows = self.replay.windows(self.test, WINDOWS, 1 + self.count // 2 // WINDOWS)
         scored = score_windows(recommender, windows, self.sample.pairs.ids, K)
         return summarise(by_user(pd.concat(self.worker.group.everyone(scored))), K) | {"replayed": True}

@@ -23,6 +23,11 @@ class FittedUsers(NamedTuple):
     embeddings: np.ndarray  # [users, backbone's width]
     events: History = NO_EVENTS  # that the history came from, by position and catalogue row
 
+    @classmethod
+    def unknown(cls, count: int, items: int, vocabulary_width: int, backbone_width: int) -> FittedUsers:
+        vectors, embeddings = (np.zeros((count, width), np.float32) for width in (vocabulary_width, backbone_width))
+        return cls(sparse.csr_array((count, items), dtype=np.float32), vectors, embeddings)
+
     def with_events(self, events: History) -> FittedUsers:
         """Only those of fitted pairs count."""
         return self._replace(events=events.of_pairs(*self.history.nonzero()))

@@ -1,7 +1,8 @@
 """Everything that a model knows about one range of users."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,8 @@ class Owner(Protocol):
         """At least the `count` users with most likes, each after their number of likes."""
 
 
-class UserShard(NamedTuple):
+@dataclass
+class UserShard:
     segments: list[Segment]
     item_ids: pa.Array  # of the trained items, by row
     stored_events: StoredEvents | None  # format 2 has none
@@ -61,3 +63,19 @@ class UserShard(NamedTuple):
 
     def most_active(self, count: int) -> list[tuple[int, str]]:
         return [user for segment in self.segments for user in segment.directory.most_active(count)]
+
+
+class EmptyShard(UserShard):
+    """Of a model that has only a catalogue."""
+
+    def __init__(self, item_ids: pa.Array, vocabulary_width: int, backbone_width: int) -> None:
+        super().__init__([], item_ids, None)
+        self.widths = vocabulary_width, backbone_width
+
+    def search(self, items: np.ndarray, k: int, with_embeddings: bool = False, excluded: Sequence[str] = ()) -> Partial:
+        embeddings = np.zeros((len(items), 0, self.widths[1]), np.float32) if with_embeddings else None
+        nobody = np.zeros((len(items), 0), np.float32)
+        return Partial(range(0), nobody.astype(object), nobody, np.zeros(len(items), np.float32), embeddings)
+
+    def look_up(self, ids: Sequence[str | None]) -> FittedUsers:
+        return FittedUsers.unknown(len(ids), len(self.item_ids), *self.widths)

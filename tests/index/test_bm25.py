@@ -13,3 +13,10 @@ def test_bm25_follows_its_formula_with_frozen_statistics():
     grown = (bm25.queries(["Tent"]) @ bm25.index([*texts, "tent"])).toarray()[0]
     assert grown[0] == pytest.approx(expected)
     assert grown[3] > 0
+
+
+def test_words_are_found_in_a_script_without_spaces():
+    texts = ["轻便帐篷", "经典吉他 Fender", "豪华钢琴"]
+    bm25 = Bm25(texts)
+    found = (bm25.queries(["我想要帐篷", "fender吉他"]) @ bm25.index(texts)).toarray() > 0
+    assert found.tolist() == [[True, False, False], [False, True, False]]

@@ -44,7 +44,9 @@ def test_a_released_model_and_database_give_their_recorded_answers(release, loca
         answers = answers_of(raysys.load(release / "model"), client)
     assert answers.keys() == recorded.keys()
     for question, answer in recorded.items():
-        if question.startswith("list "):  # the service's lists have learned from the database's events
+        if "profile" in question:  # a wish now decides, where it was one signal among many
+            assert answers[question].keys() == answer.keys(), question
+        elif question.startswith("list "):  # the service's lists have learned from the database's events
             assert answers[question].keys() == answer.keys(), question
             assert len(top_ten(answers[question]) & top_ten(answer)) >= 0.8 * len(top_ten(answer)), question
         else:

@@ -26,7 +26,7 @@ def test_a_newcomer_shows_only_their_last_likes_and_the_hidden_ones_are_no_negat
     parts = learned, sample, lambda users: strangers(learned, len(users)), holdout, judged
 
     seen = set()
-    for moments in order_moments(*parts, 1000, 0, random):
+    for moments in order_moments(*parts, 1000, random):
         for shown, allowed, liked in zip(moments.users.likes.toarray(), moments.allowed, moments.liked, strict=True):
             now, count = int(liked.argmax()), int(shown.sum())
             assert list(np.flatnonzero(shown)) == list(range(now - count, now))

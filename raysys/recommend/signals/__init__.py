@@ -51,9 +51,6 @@ SIGNALS = (
     Signal("counts", "fame"),
     Signal("sequence", "next_likes", 0.3),
     Signal("text", "history_similarity", 0.1),
-    Signal("text", "profile_similarity", 0.5),
-    Signal("text", "bm25", 0.1),
-    Signal("text", "novelty"),
     Signal("peers", "peers", 0.1),
     Signal("sequence", "sequence", 0.6, Needs.ORDER),
     Signal("text", "recent_similarity", 0.1, Needs.ORDER),
@@ -80,8 +77,11 @@ SIGNALS = (
 # Those that a screen reads of every item: they are cheap, and between them they find what any other would.
 SCREENED = {
     *("audience", "collaborative", "semantic", "next_likes", "sequence", "peers", "circle_now"),
-    *("profile_similarity", "bm25", "popularity", "trend", "season", "count", "age", "exposure", "cold", "untried"),
+    *("popularity", "trend", "season", "count", "age", "exposure", "cold", "untried"),
 }
+
+# The weights of a model that had no log to fit any on. Its signals are not standardised.
+WITHOUT_A_LOG = {"history_similarity": 8.0, "peers": 1.0, "popularity": 0.5, "rise": 0.2, "cold": 0.0}
 
 
 def priors(log_has: Needs) -> dict[str, float]:

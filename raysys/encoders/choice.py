@@ -1,0 +1,30 @@
+"""Choosing the pretrained encoder that can read a catalogue."""
+
+from collections.abc import Sequence
+
+from raysys.config.encoders import FOR_ENGLISH, MULTILINGUAL_ENCODER
+from raysys.platform.ranges import slices
+
+SAMPLED = 1600  # texts
+TOGETHER = 8  # a title alone is too short to tell its language
+CHARACTERS = 200
+NOT_ENGLISH = 0.3  # of the catalogue: from so much on, it needs a multilingual encoder
+
+
+def choose_encoder(wanted: str, texts: Sequence[str]) -> tuple[str, str]:
+    """The model, and a line for the summary."""
+    if wanted not in FOR_ENGLISH:
+        return wanted, f"Encoder: {wanted}"
+    share = share_not_english(texts)
+    if share < NOT_ENGLISH:
+        return FOR_ENGLISH[wanted], f"Encoder: {FOR_ENGLISH[wanted]}, since the items are in English (encoder.model)"
+    reason = f"since about {share:.0%} of the items are not in English (encoder.model)"
+    return MULTILINGUAL_ENCODER, f"Encoder: {MULTILINGUAL_ENCODER}, which is multilingual, {reason}"
+
+
+def share_not_english(texts: Sequence[str]) -> float:
+    from py3langid import classify
+
+    sample = [text[:CHARACTERS].lower() for text in texts[:: 1 + len(texts) // SAMPLED] if text]
+    languages = [classify(" ".join(sample[some]))[0] for some in slices(len(sample), TOGETHER)]
+    return sum(language != "en" for language in languages) / max(1, len(languages))

@@ -1,0 +1,11 @@
+"""Splitting a text into the words that it is found by."""
+
+import re
+
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese put no space between words
+WORD = re.compile(rf"(?=([{UNSPACED}]{{2}}))|([^\W{UNSPACED}]{{2,}})")
+
+
+def search_words(text: str) -> list[str]:
+    """Of two characters or more. In a script without spaces, every two neighbours count as a word."""
+    return [pair or word for pair, word in WORD.findall(text.lower())]

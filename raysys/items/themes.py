@@ -1,0 +1,43 @@
+"""Themes: the words that set some items apart, such as a genre, a brand or the name of a series."""
+
+import numpy as np
+from scipy import sparse
+
+from raysys.index.words import search_words
+
+SAMPLED = 64  # of a theme's items, which tell how alike they are
+
+
+class Themes:
+    def __init__(self, texts: list[str], likes: np.ndarray) -> None:
+        """The trained items' `texts` and `likes` set the statistics for good."""
+        from sklearn.feature_extraction.text import HashingVectorizer
+
+        self._words = HashingVectorizer(analyzer=_theme_words, binary=True, norm=None, dtype=np.float32)
+        self._members = self.of(texts).T.tocsr()
+        # Each like is a draw from the catalogue, and so is each item, in case there are few likes.
+        draws = likes + 1.0
+        self._shares = np.maximum(self._members @ draws, 1) / draws.sum()
+
+    def of(self, texts: list[str]) -> sparse.csr_array:
+        """[texts, themes]: 1 where the text has the word."""
+        return sparse.csr_array(self._words.transform([*texts, ""])[:-1])
+
+    def shares(self, themes: np.ndarray) -> np.ndarray:
+        """The chance that a like is of an item with that theme."""
+        return self._shares[themes]
+
+    def cohesion(self, themes: np.ndarray, meaning: np.ndarray) -> np.ndarray:
+        """The mean cosine between a theme's items. It is near 0 for a word such as `the`."""
+        found = np.zeros(len(themes))
+        for place, theme in enumerate(themes):
+            rows = self._members.indices[self._members.indptr[theme] : self._members.indptr[theme + 1]]
+            vectors = meaning[rows[:: 1 + len(rows) // SAMPLED]]
+            pairs = max(1, len(vectors) * (len(vectors) - 1))
+            found[place] = (np.square(vectors.sum(0)).sum() - np.square(vectors).sum()) / pairs
+        return found
+
+
+def _theme_words(text: str) -> list[str]:
+    """Items with the same year or size are not of one kind."""
+    return [word for word in search_words(text) if not word.isdigit()]

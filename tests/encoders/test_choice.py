@@ -1,0 +1,21 @@
+import pytest
+
+from raysys.config.encoders import ITEM_ENCODER, MULTILINGUAL_ENCODER, PROFILE_ENCODER
+from raysys.data.generated import generate
+from raysys.encoders.choice import choose_encoder
+from tests.languages import PRODUCTS, generate_in
+
+ENGLISH = generate().items["title"].str.upper().tolist()
+
+
+@pytest.mark.parametrize("language", PRODUCTS)
+def test_another_language_gets_the_multilingual_encoder_unless_one_is_named(language):
+    titles = generate_in(language)[1]["title"].tolist()
+    for catalogue in (titles, ENGLISH[:150] + titles):
+        assert {choose_encoder(it, catalogue)[0] for it in ("auto", "auto-small")} == {MULTILINGUAL_ENCODER}
+    assert choose_encoder(ITEM_ENCODER, titles)[0] == ITEM_ENCODER
+
+
+def test_english_with_a_few_foreign_or_empty_titles_keeps_its_encoder():
+    titles = ENGLISH + generate_in("spanish")[1]["title"].tolist()[:20] + [""] * 500
+    assert [choose_encoder(it, titles)[0] for it in ("auto", "auto-small")] == [ITEM_ENCODER, PROFILE_ENCODER]
