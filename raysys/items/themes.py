@@ -39,5 +39,5 @@ class Themes:
 
 
 def _theme_words(text: str) -> list[str]:
-    """Items with the same year or size are not of one kind."""
-    return [word for word in search_words(text) if not word.isdigit()]
+    """Items with the same year or size are not of one kind. A plural is the same theme."""
+    return [word.removesuffix("s") for word in search_words(text) if not word.isdigit()]

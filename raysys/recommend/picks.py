@@ -13,7 +13,7 @@ from raysys.recommend.learned import Learned
 
 LEAST_PICKS = 2  # that make a theme
 ODDS = 0.5  # that a user is after a given theme of their first like
-STRAY = 0.01  # the chance that a like of such a user lacks the theme
+STRAY = 1e-4  # the chance that a like of such a user lacks the theme
 MOST_ODDS = 1000.0  # for one theme
 NO_COHESION, FULL_COHESION = 0.02, 0.06
 HEAD_START = 5.0  # about what a scorer without times puts between a hit and a new item
