@@ -101,7 +101,8 @@ def unfitted(model: LoadedModel, likes: pd.DataFrame) -> pd.DataFrame:
 
 
 def _obeyed_a_split_column(model: LoadedModel) -> bool:
-    return not model.manifest.outcome.held_out and not model.manifest.warm_start
+    manifest = model.manifest
+    return bool(manifest.users) and not manifest.outcome.held_out and not manifest.warm_start
 
 
 def _kept_validation_rows_out(model: LoadedModel) -> bool:
