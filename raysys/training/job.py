@@ -9,10 +9,10 @@ from raysys.config.verbs import Train
 from raysys.encoders.choice import choose_encoder
 from raysys.encoders.hub import fetch
 from raysys.errors import InputError
-from raysys.model.folder import Manifest, ModelFolder, open_model
+from raysys.model.folder import MANIFEST, Manifest, ModelFolder, open_model, read_manifest
 from raysys.model.publish import check_destination, publish
 from raysys.platform.console import messages
-from raysys.platform.locations import absolute
+from raysys.platform.locations import Location, absolute
 from raysys.training.inputs import read_inputs
 from raysys.training.summary import run_summary
 from raysys.training.workspace import work_folder
@@ -35,7 +35,7 @@ def run_training(arguments: Train) -> ModelFolder:
     if previous:
         _check_warm_start(previous.manifest, settings, inputs.imported)
     if not inputs.logs:
-        _check_without_log(arguments, settings)
+        _check_without_log(arguments, settings, out)
     encoder, why = choose_encoder(settings.encoder.model, [item.text or "" for item in inputs.catalogue.items])
     settings = _with_revisions(settings.with_values({"encoder.model": encoder}))
     console.print(why)
@@ -67,7 +67,7 @@ def _check_warm_start(earlier: Manifest, settings: Settings, imported: Imported 
         raise InputError(f"a warm start keeps the earlier model's shape, and this run differs in {', '.join(changed)}")
 
 
-def _check_without_log(arguments: Train, settings: Settings) -> None:
+def _check_without_log(arguments: Train, settings: Settings, out: Location) -> None:
     asked = {
         "--warm-start": arguments.warm_start is not None,
         "--users": arguments.users is not None,
@@ -78,6 +78,10 @@ def _check_without_log(arguments: Train, settings: Settings) -> None:
     }
     if needing := [name for name, is_asked in asked.items() if is_asked]:
         raise InputError(f"{needing[0]} needs a log; give --interactions or --from-export")
+    if (out / MANIFEST).is_file() and read_manifest(out).users:
+        raise InputError(
+            f"{out}: a model without a log would replace one with users; give --interactions or another --out"
+        )
 
 
 def _with_revisions(settings: Settings) -> Settings:

@@ -84,3 +84,10 @@ def test_a_folder_that_is_not_a_model_is_refused_before_training(shop, tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="not a model folder"):
         raysys.train(*shop, tmp_path)
+
+
+def test_without_a_log_what_needs_one_is_refused_and_no_trained_model_is_replaced(stored, shop, tmp_path):
+    with pytest.raises(InputError, match=r"rerank\.enabled needs a log"):
+        raysys.train(items=shop[1], out=tmp_path / "model", config="rerank")
+    with pytest.raises(InputError, match="would replace one with users"):
+        raysys.train(items=shop[1], out=stored.saved.folder)
