@@ -37,7 +37,6 @@ from raysys.training.user_sample import UserSample, sample_users
 from raysys.training.validation import validation_of
 from raysys.training.without_log import describe_catalogue
 from raysys.training.worker import Worker
-from raysys.training.workspace import IDENTITY
 from raysys.users.directory import directory_of
 from raysys.users.segment import Segment
 
@@ -68,7 +67,7 @@ def run_stages(plan: Plan) -> None:
 
 
 def join_run(plan: Plan) -> Worker:
-    if not (plan.work / IDENTITY).exists():
+    if not (plan.pairs if plan.users else plan.work).exists():
         raise InputError(f"a worker's node cannot see {plan.work}; on a cluster, --out is on S3 or a shared mount")
     torch.set_num_threads(plan.threads)
     tune_heap()

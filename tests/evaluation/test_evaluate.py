@@ -70,7 +70,8 @@ def test_every_verdict_is_against_the_baseline_with_the_highest_ndcg(model, shop
         ours, best = ndcg.pop("model"), max(ndcg, key=ndcg.get)
         assert f"the best baseline, {best} (NDCG {ours:.4f} against {ndcg[best]:.4f}" in sentence
     assert "baseline, popularity" not in results["verdict"][len(contests) - len(results["tasks"])]
-    assert results["verdict"][len(contests)].startswith("For the audiences of cold items")
+    assert results["verdict"][len(contests)].startswith("For users as new, 3 likes on cold items")
+    assert results["verdict"][len(contests) + 1].startswith("For the audiences of cold items")
 
 
 @pytest.fixture(scope="module")

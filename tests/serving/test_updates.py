@@ -195,10 +195,10 @@ def test_any_writes_leave_the_service_the_export_and_batch_lists_as_the_referenc
 
 def test_attributes_merge_and_null_deletes_one(client):
     client.post_item("lamp", text="Budget head torch", attributes={"in_stock": False})
-    client.post_item("lamp", attributes={"price": 1})
-    assert client.listed(where="in_stock=false, price=1").keys() == {"lamp"}
+    client.post_item("lamp", attributes={"price": 7})
+    assert client.listed(where="in_stock=false, price=7").keys() == {"lamp"}
     client.post_item("lamp", attributes={"In Stock": None})
-    assert client.listed(where="in_stock!=false, price=1").keys() == {"lamp"}
+    assert client.listed(where="in_stock!=false, price=7").keys() == {"lamp"}
 
 
 def test_a_post_of_one_text_column_keeps_the_others(client):
