@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import batched
 from operator import eq
 from typing import Any
 
@@ -21,6 +20,7 @@ from raysys.encoders.unpadded import Bert, Llama, Unpadded
 from raysys.encoders.verdict import Verdict
 from raysys.errors import InputError
 from raysys.platform.hardware import loading_dtype
+from raysys.platform.ranges import slices
 
 CHARACTERS_PER_TOKEN = 32  # a generous bound that spares the tokenizer text which would be cut anyway
 SPECIAL_TOKENS = 4
@@ -50,8 +50,9 @@ class Encoder(CheckedModel):
         """The texts of which one more word would not be read. A token takes a byte at least."""
         long = [text for text in texts if len(f"{self.prefix}{text}".encode()) + SPECIAL_TOKENS > self.max_tokens]
         count = 0
-        for some in batched(long, COUNTED_AT_ONCE, strict=False):
-            count += sum(map(eq, self.tokenize(list(some)), self.tokenize([f"{text} a" for text in some]), strict=True))
+        for some in slices(len(long), COUNTED_AT_ONCE):
+            as_given, longer = self.tokenize(long[some]), self.tokenize([f"{text} a" for text in long[some]])
+            count += sum(map(eq, as_given, longer, strict=True))
         return count
 
     def forward(self, tokens: list[Tokens]) -> Tensor:

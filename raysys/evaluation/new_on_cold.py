@@ -13,9 +13,7 @@ from raysys.data.columns import USER
 from raysys.data.history import History
 from raysys.evaluation.baselines import content_neighbours, random_scores
 from raysys.evaluation.lists import Lists, Truth
-from raysys.evaluation.metrics import interval
-from raysys.evaluation.protocol import METRICS, MODEL
-from raysys.evaluation.statistics import compare
+from raysys.evaluation.protocol import METRICS, MODEL, compare_systems
 from raysys.evaluation.verdict import NEW_ON_COLD, SHOWN_LIKES
 from raysys.index.ranked import Ranked, top_k
 from raysys.platform.ranges import slices
@@ -45,14 +43,7 @@ def summarise_as_new(per_user: pd.DataFrame) -> dict[str, Any]:
     """What this adds to a `summarise`."""
     if per_user.empty:
         return {}
-    scores = {system: own[list(METRICS)].astype(float) for system, own in per_user.groupby("system", sort=False)}
-    ndcg = {system: own["ndcg"].to_numpy() for system, own in scores.items()}
-    task = {
-        "users": len(ndcg[MODEL]),
-        "systems": {system: {it: interval(own[it].to_numpy()) for it in METRICS} for system, own in scores.items()},
-        "model_versus": {system: compare(ndcg[MODEL], theirs) for system, theirs in ndcg.items() if system != MODEL},
-    }
-    return {NEW_ON_COLD: task}
+    return {NEW_ON_COLD: {"users": int((per_user["system"] == MODEL).sum()), **compare_systems(per_user)}}
 
 
 def _as_new(recommender: Recommender, known: UserContext) -> UserContext:

@@ -107,21 +107,22 @@ def summarise_pooled(per_user: pd.DataFrame, k: int) -> dict[str, Any]:
     return {"k": k, GROUP: group, "tasks": _tasks(per_user)}
 
 
+def compare_systems(rows: pd.DataFrame) -> dict[str, Any]:
+    """From one task's rows: each system's metrics, and the model's NDCG against each baseline's."""
+    scored = dict(iter(rows.groupby("system", sort=False)))
+    systems = {
+        system: {metric: interval(own[metric].to_numpy(float)) for metric in METRICS} for system, own in scored.items()
+    }
+    ndcg = {system: own["ndcg"].to_numpy(float) for system, own in scored.items()}
+    versus = {system: compare(ndcg[MODEL], theirs) for system, theirs in ndcg.items() if system != MODEL}
+    return {"systems": systems, "model_versus": versus}
+
+
 def _tasks(per_user: pd.DataFrame) -> dict[str, Any]:
     """Each task has its number of users and, for each system and metric, a mean and its interval."""
     tasks = {}
     for task, rows in per_user.groupby("task", sort=False):
-        scored = dict(iter(rows.groupby("system", sort=False)))
-        systems = {
-            system: {metric: interval(own[metric].to_numpy(float)) for metric in METRICS}
-            for system, own in scored.items()
-        }
-        ndcg = {system: own["ndcg"].to_numpy(float) for system, own in scored.items()}
-        versus = {system: compare(ndcg[MODEL], theirs) for system, theirs in ndcg.items() if system != MODEL}
-        tasks[task] = {
-            "users": int(rows[USER].nunique()),
-            "systems": systems,
-            "model_versus": versus,
-            "versus_popularity": versus["popularity"],
-        }
+        compared = compare_systems(rows)
+        versus_popularity = compared["model_versus"]["popularity"]
+        tasks[task] = {"users": int(rows[USER].nunique()), **compared, "versus_popularity": versus_popularity}
     return {task: tasks[task] for task in TASKS if task in tasks}

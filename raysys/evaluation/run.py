@@ -137,9 +137,10 @@ def _reranker(found: Evaluation) -> Reranker | None:
 
 def _add_table(found: Evaluation, likes: Likes, k: int) -> None:
     catalogue, pairs = found.recommender.catalogue, likes.pairs
-    per_user = _replay(found, likes.later, k) if likes.later else _score(found, truth_of(catalogue, pairs), k)
+    truth = truth_of(catalogue, pairs)
+    per_user = _replay(found, likes.later, k) if likes.later else _score(found, truth, k)
     summary = summarise_pooled(per_user, k) if likes.from_split else summarise(per_user, k)
-    summary |= _as_new(found, truth_of(catalogue, pairs), k)
+    summary |= _as_new(found, truth, k)
     found.results |= {"source": "table", "replayed": likes.later is not None, **summary}
     found.per_user.append(per_user)
     found.findings += task_standings(summary)

@@ -139,7 +139,8 @@ class TestWithoutTheFinalFit:
     @pytest.fixture(scope="class")
     @staticmethod
     def trained(local_ray, log, shop, small, tmp_path_factory):
-        values = small | {"data.split": "random", "data.refit": False, "train.epochs": 1, "ranking.steps": 10}
+        values = small | {"data.split": "random", "data.refit": False, "train.epochs": 1, "train.workers": 1}
+        values["ranking.steps"] = 10
         return raysys.train(log, shop[1], tmp_path_factory.mktemp("once") / "model", settings=values, quiet=True)
 
     def test_the_training_log_is_scored_on_its_test_rows_alone(self, trained, log):

@@ -86,7 +86,8 @@ def test_a_flat_table_trains_as_log_and_catalogue_with_users_by_a_relative_path(
     lines.to_csv("orders.csv", index=False)
     users = lines[["CustomerID", "Country"]].dropna().drop_duplicates()
     users.assign(avatar_url="a.png").to_csv("users.csv", index=False)
-    values = small | {"data.text_columns": None, "data.refit": False, "train.epochs": 1, "ranking.steps": 1}
+    values = small | {"data.text_columns": None, "data.refit": False, "train.epochs": 1, "train.workers": 1}
+    values["ranking.steps"] = 1
     model = raysys.train("orders.csv", "orders.csv", "model", users="users.csv", settings=values)
 
     assert set(model.audience(["tent"], k=1000)["user_id"]) == {f"{user:.0f}" for user in users["CustomerID"]}
