@@ -39,7 +39,8 @@ class SampledVocabulary:
             [items.detach().square().mean(), items.new_ones(())]
         )
         rivals, liked = (self.table.index_select(0, it) for it in places.split([len(drawn), len(positives.users)]))
-        own = (items.index_select(0, positives.items) * liked[:, :-1]).sum(1) + liked[:, -1]
+        products = (items.index_select(0, positives.items) * liked[:, :-1]).sum(1)
+        own = (positives.left_out(products) if positives.left_out else products) + liked[:, -1]
         logits = torch.addmm(rivals[:, -1] - log_chance, items, rivals[:, :-1].T)
         column = torch.searchsorted(drawn, positives.users).clamp(max=len(drawn) - 1)
         twice = drawn[column] == positives.users

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from raysys.audience.leave_out import LeftOut
 from raysys.platform.group import Group
 from raysys.platform.rows import Tensors
 
@@ -17,6 +18,7 @@ class Positives(NamedTuple):
     items: Tensor  # position in the batch
     users: Tensor  # row within this worker's vocabulary
     weights: Tensor  # over all workers they sum to 1
+    left_out: LeftOut | None = None
 
 
 class Vocabulary(Protocol):
@@ -49,7 +51,11 @@ class FullVocabulary:
 
     def loss(self, items: Tensor, positives: Positives, group: Group) -> Tensor:
         logits = torch.addmm(self.bias, items, self.vectors.T)
-        return distribution_loss(logits.logsumexp(1), logits[positives.items, positives.users], positives, group)
+        liked = logits[positives.items, positives.users]
+        if positives.left_out:
+            bias = self.bias[positives.users]
+            logits[positives.items, positives.users] = liked = positives.left_out(liked - bias) + bias
+        return distribution_loss(logits.logsumexp(1), liked, positives, group)
 
     def update(self, rate: float) -> None:
         self.optimiser.param_groups[0]["lr"] = rate

@@ -15,6 +15,8 @@ GRADIENT_STEPS = 3
 BLOCK = 1 << 14  # users solved at once
 EARLY_USERS = 1 << 20  # enough to bring the items near their end
 WHOLE_SWEEPS = 2
+CONFIDENCE, RIDGE = 40.0, 100.0
+SPARSE, MOST_SPARSE = 500, 2500  # pairs of a user and an item, for each like
 
 
 def fit_als(
@@ -36,19 +38,27 @@ def fit_als(
     total, whole = sum(group.everyone(len(users))), min(WHOLE_SWEEPS, settings.sweeps)
     early = [min(len(users), -(-len(users) * EARLY_USERS // total))] * (settings.sweeps - whole) * (start is None)
     counts, done = [*early, *[len(users)] * whole], 0
+    weight, ridge = _strengths(likes, settings, group)
     for count, sweeps in groupby(counts):
-        confidence = likes[:count] * settings.confidence
+        confidence = likes[:count] * weight
         blocks = [to_torch(confidence[first : first + BLOCK], device) for first in range(0, count, BLOCK)]
         by_item = to_torch(confidence.T, device)
         del confidence
         for _ in sweeps:
-            gram = _gram(items, settings.ridge, Group())
+            gram = _gram(items, ridge, Group())
             for rows, block in zip(users[:count].split(BLOCK), blocks, strict=True):
                 rows.copy_(_improve(rows, block, items, gram, Group()))
-            items = _improve(items, by_item, users[:count], _gram(users[:count], settings.ridge, group), group)
+            items = _improve(items, by_item, users[:count], _gram(users[:count], ridge, group), group)
             done += count
             advance(done / sum(counts))
     return Embeddings(users, items)
+
+
+def _strengths(likes: sparse.csr_array, settings: BackboneSettings, group: Group) -> tuple[float, float]:
+    """The confidence and the ridge. Both grow in a sparse log, whose empty pairs would outweigh its likes."""
+    users, count = (sum(group.everyone(own)) for own in (likes.shape[0], likes.nnz))
+    growth = min(max(users * likes.shape[1] / max(1, count), SPARSE), MOST_SPARSE) / SPARSE
+    return settings.confidence or CONFIDENCE * growth, settings.ridge or RIDGE * growth
 
 
 def _gram(fixed: Tensor, ridge: float, holders: Group) -> Tensor:

@@ -28,8 +28,10 @@ class BackboneSettings(Section):
     kind: Literal["als", "mf", "ngcf", "lightgcn"] = Field("als", description="The collaborative model.")
     width: int = Field(0, ge=0, description="Width of its embeddings; 0 chooses as for the vocabulary.")
     sweeps: int = Field(8, ge=1, description="ALS: passes over users and items.")
-    confidence: float = Field(40.0, gt=0, description="ALS: extra weight of an interaction.")
-    ridge: float = Field(100.0, gt=0, description="ALS: regularisation.")
+    confidence: float | None = Field(
+        None, gt=0, description="ALS: extra weight of an interaction; 40, or up to 200 in a sparse log."
+    )
+    ridge: float | None = Field(None, gt=0, description="ALS: regularisation; 100, or up to 500 in a sparse log.")
     orientation: Literal["user", "item"] = Field("user", description="BPR: whose positives face negatives (Eq. 9).")
     steps: int = Field(800, ge=1, description="BPR: optimiser steps.")
     batch_size: int = Field(32768, ge=1, description="BPR: pairs a step.")
@@ -77,11 +79,11 @@ class TrainSettings(Section):
         "auto", description="Over all users with Adam, or over a sample with row-wise Adagrad; sampled above 100,000."
     )
     negatives: int = Field(8192, ge=1, description="Users that a step of the sampled softmax draws.")
-    epochs: int = Field(8, ge=1, description="Most epochs; validation picks the best.")
+    epochs: int = Field(4, ge=1, description="Most epochs; validation picks the best.")
     patience: int = Field(3, ge=1, description="Stop after this many epochs without a better validation loss.")
     batch_size: int | None = Field(None, ge=1, description="Items a step over all workers; a 50th of them, 8 to 256.")
     learning_rate: float = Field(1e-3, gt=0, description="Peak rate of the adapters and the head.")
-    user_learning_rate: float = Field(2e-3, gt=0, description="Peak rate of the vocabulary.")
+    user_learning_rate: float = Field(5e-4, gt=0, description="Peak rate of the vocabulary.")
     item_weighting: float = Field(
         0.5, ge=0, le=1, description="An item counts as its interactions to this power; 0 is Eq. 11."
     )

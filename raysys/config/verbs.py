@@ -39,7 +39,8 @@ class Train(Arguments):
     _: KW_ONLY
     users: Annotated[Table | None, About("Table of user_id and profile columns.", Kind.PATH)] = None
     config: Annotated[
-        str | Path | Settings | None, About("A YAML file, or a preset: default, fast, llm, paper, rerank.", Kind.PATH)
+        str | Path | Settings | None,
+        About("A YAML file, or a preset: default, fast, best, llm, paper, rerank.", Kind.PATH),
     ] = None
     settings: Annotated[
         Mapping[str, Any] | None, About("Overrides of the config, such as {'train.workers': 2}.", Kind.PYTHON_ONLY)

@@ -17,11 +17,24 @@ COLLABORATIVE_RIDGE = 3.0
 BLOCK_CELLS = 1 << 22
 SYSTEMS = 1 << 15  # items whose normal equations are held at once
 LEXICAL_CHARACTERS = 1000
+RARITY = 3.0  # the weight of a text neighbour with one like
 
 
 class Neighbours(NamedTuple):
     rows: Tensor  # [items, m]
     weights: Tensor  # [items, m]
+
+    def matrix(self, columns: int) -> sparse.csr_array:
+        """[items, columns]."""
+        starts = np.arange(len(self.rows) + 1) * self.rows.shape[1]
+        return sparse.csr_array(
+            (self.weights.numpy().ravel(), self.rows.numpy().ravel(), starts), (len(self.rows), columns)
+        )
+
+    def by_rarity(self, likes: np.ndarray) -> Neighbours:
+        """Liking a similar niche item says more than liking a similar hit. `likes` counts each trained item's."""
+        fame = np.sqrt(likes[self.rows.numpy()].clip(min=1), dtype=np.float32)
+        return Neighbours(self.rows, self.weights * RARITY / torch.from_numpy(fame))
 
 
 def _nearest(similarity: Tensor, own: Tensor, count: int) -> Neighbours:
@@ -37,9 +50,9 @@ def _solve(gram: Tensor, target: Tensor, ridge: float) -> Tensor:
     return torch.linalg.solve(gram + ridge * torch.eye(gram.shape[1]), target)
 
 
-def semantic_neighbours(features: Tensor, anchors: Tensor, own: Tensor) -> Neighbours:
+def semantic_neighbours(described: Tensor, anchors: Tensor, own: Tensor) -> Neighbours:
     """Kernel ridge regression of each item [n, f] on its nearest anchors [m, f], so near-duplicates count once."""
-    rows, cosines = _nearest(features @ anchors.T, own, TEXT_NEIGHBOURS)
+    rows, cosines = _nearest(described @ anchors.T, own, TEXT_NEIGHBOURS)
     gram = torch.cat([(near := anchors[part]) @ near.mT for part in rows.split(16)])
     return Neighbours(rows, _solve(gram.clamp_(min=0).square_(), cosines.clamp(min=0).square(), SEMANTIC_RIDGE))
 
@@ -63,6 +76,18 @@ class Lexicon:
         cosines = (self.tfidf.transform(self._counts(texts)) @ self.by_gram).toarray()
         rows, weights = _nearest(torch.from_numpy(cosines).float(), own, TEXT_NEIGHBOURS)
         return Neighbours(rows, weights.square())
+
+
+def borrowed_neighbours(similar: Neighbours, together: sparse.csr_array, count: int) -> Neighbours:
+    """For items without likes: what is liked `together` [trained, trained] with the items of `similar` text."""
+    sums = similar.matrix(together.shape[0]) @ together
+    sums.sort_indices()
+    lengths = np.diff(sums.indptr)
+    is_entry = np.arange(max(count, lengths.max())) < lengths[:, None]
+    rows, weights = np.zeros(is_entry.shape, np.int32), np.zeros(is_entry.shape, np.float32)
+    rows[is_entry], weights[is_entry] = sums.indices, sums.data
+    top = torch.from_numpy(weights).clamp(min=0).topk(count)
+    return Neighbours(torch.from_numpy(rows).gather(1, top.indices) * (top.values > 0), top.values)
 
 
 def collaborative_neighbours(likes: sparse.csr_array, counts: Tensor, group: Group) -> Neighbours:

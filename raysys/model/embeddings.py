@@ -19,5 +19,5 @@ def embeddings(model: LoadedModel, arguments: verbs.Embed) -> Iterator[pd.DataFr
 
 
 def _table(model: LoadedModel, items: ItemTexts) -> pd.DataFrame:
-    batches = (model.placer.embed(it.texts, it.features, it.audiences) for it in simulate(model, items.texts))
+    batches = (model.embed(it.texts, it.features, it.audiences) for it in simulate(model, items.texts))
     return pd.DataFrame({ITEM: items.ids, EMBEDDING: [row for batch in batches for row in batch]})

@@ -11,7 +11,8 @@ from raysys.audience.merge import Audiences
 from raysys.config import ReadSettings
 from raysys.errors import InputError
 from raysys.items.catalogue import Catalogue
-from raysys.items.placement import Placer
+from raysys.items.neighbours import Neighbours
+from raysys.items.placement import Placer, Read, Trained
 from raysys.items.trained import TrainedItems
 from raysys.items.updates import Placed
 from raysys.model import folder as files
@@ -95,13 +96,18 @@ class LoadedModel:
     @cached_property
     def placer(self) -> Placer:
         columns, statistics = self.catalogue.columns, load_statistics(self._unchanged)
-        features, embeddings = columns.features.base, columns.embeddings.base
-        return Placer(statistics, self.catalogue.texts, features, embeddings, self.settings.cold)
+        items = Read(self.catalogue.texts, columns.features.base, columns.meaning.base)
+        together = Neighbours(columns.collaborative_rows.base, columns.collaborative_weights.base)
+        trained = Trained(columns.likes.base, columns.embeddings.base, together)
+        return Placer(statistics, items, trained, self.settings.cold)
+
+    def embed(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> np.ndarray:
+        """New items' embeddings [items, width] in the backbone's space."""
+        return self.placer.embed(self._read(texts, features), audiences)
 
     def place(self, texts: list[str], features: np.ndarray, vectors: np.ndarray, audiences: Audiences) -> list[Placed]:
         """The catalogue's values for new items."""
-        columns = self.placer.place(texts, features, vectors, audiences)
-        columns["meaning"] = self.learned.profile_encoder.meaning_of(texts)
+        columns = self.placer.place(self._read(texts, features), vectors, audiences)
         if sequence := self.learned.sequence:
             columns["sequence"] = sequence.from_text(columns["features"])
         # safetensors stores an array's memory as it lies, whatever its strides.
@@ -111,6 +117,10 @@ class LoadedModel:
     def map[T, R](self, prepare: Callable[[LoadedModel], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:
         """A verb's work on each task. `prepare` runs once in each process that works on them: here, in this one."""
         return map(prepare(self), tasks)
+
+    def _read(self, texts: list[str], features: np.ndarray) -> Read:
+        standardised = self.placer.statistics.standardiser(torch.tensor(features))
+        return Read(texts, standardised, self.learned.profile_encoder.meaning_of(texts))
 
     def _load_profile_encoder(self) -> Encoder:
         from raysys.audience.network import trained_profile_encoder

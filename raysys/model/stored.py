@@ -47,8 +47,10 @@ def save_learned(learned: Learned, statistics: PlacementStatistics, folder: Loca
     save_tensors(network | meaning | standardiser, folder / files.NEXT_LIKES)
     write_whole(folder / files.PROFILE_TERMS, json.dumps(learned.profile_terms.terms).encode())
 
+    assert statistics.terms is not None
     placement = {
         "anchors": statistics.anchors,
+        "terms": statistics.terms,
         **statistics.standardiser._asdict(),
         "from_text": statistics.from_text.weights,
         "whiten_users": statistics.whiten_users,
@@ -94,7 +96,8 @@ def _load_trends(saved: ModelFolder) -> Trends:
 def load_statistics(saved: ModelFolder) -> PlacementStatistics:
     stored = load_tensors(saved.files / files.PLACEMENT)
     from_text, from_users = Ridge(stored["from_text"]), Ridge(stored["from_users"])
-    return PlacementStatistics(stored["anchors"], _standardiser(stored), from_text, stored["whiten_users"], from_users)
+    anchors, terms = stored["anchors"], stored["terms"] if saved.manifest.format > 5 else None
+    return PlacementStatistics(anchors, terms, _standardiser(stored), from_text, stored["whiten_users"], from_users)
 
 
 def _standardiser(stored: Tensors) -> Standardiser:

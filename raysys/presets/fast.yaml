@@ -1,5 +1,3 @@
-# A smaller frozen encoder and fewer epochs.
+# A smaller frozen encoder.
 encoder:
   model: auto-small
-train:
-  epochs: 4

@@ -157,8 +157,6 @@ class RankerReplica(RerankerReplica):
     """It also reranks, for a model that has a reranker in a service that began without one."""
 
     def warm_up(self, model: LoadedModel) -> None:
-        import torch
-
         from raysys.recommend.picks import theme_fit
 
         model.recommender = recommender = model.new_recommender()
@@ -166,7 +164,7 @@ class RankerReplica(RerankerReplica):
         recommender.recommend(stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
         _ = recommender.catalogue.attributes
         theme_fit(recommender.learned, stranger)
-        model.placer.lexical_neighbours(["warm up"], torch.full((1,), -1))
+        _ = model.placer.lexicon, model.placer.together
 
     def catch_up(self, held: Held, view: View) -> None:
         catalogue, state = held.model.recommender.catalogue, view.state
@@ -184,7 +182,7 @@ class RankerReplica(RerankerReplica):
             held.version = reached if len(page) == PAGE else max(reached, view.state.version)
 
     async def embed(self, view: View, texts: list[str], features: np.ndarray, found: Audiences) -> list[list[float]]:
-        return (await self.model(view)).placer.embed(texts, features, found).tolist()
+        return (await self.model(view)).embed(texts, features, found).tolist()
 
     async def place(
         self,

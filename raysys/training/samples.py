@@ -52,9 +52,9 @@ def plan_holdout(log: Log, settings: Settings) -> Holdout:
 
 
 def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.Dataset:
-    """One row for each item that has text and fitted likes: `item`, `text`, `users` and their `weights`.
+    """One row for each item that has text and fitted likes: `item`, `text`, `users`, their `weights`, and `kept`.
 
-    A `thinned` sample keeps a popular item's users by chance, and weighs them up to match.
+    A `thinned` sample keeps a popular item's users by that chance, and weighs them up to match.
     """
     items = log.items
     chance = np.minimum(1, SAMPLE_USERS / log.likes[0].clip(min=1) if thinned else np.ones(len(items.ids)))
@@ -74,7 +74,8 @@ def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.
         item, starts = np.unique(pairs["item"].to_numpy(), return_index=True)
         offsets = pa.array([*starts, len(pairs)], pa.int64())
         users, weights = (pa.LargeListArray.from_arrays(offsets, pairs[name].chunk(0)) for name in ("user", WEIGHT))
-        return pa.table({"item": item, TEXT: texts.take(item), "users": users, "weights": weights})
+        kept = chance[item].astype(np.float32)
+        return pa.table({"item": item, TEXT: texts.take(item), "users": users, "weights": weights, "kept": kept})
 
     samples = by_group(for_each(len(files), explode), "bucket", len(files), collect)
     return (samples.sort("item") if len(files) > 1 else samples).materialize()

@@ -7,6 +7,7 @@ from scipy import sparse
 from torch import Tensor
 
 from raysys.audience.head import Head
+from raysys.audience.leave_out import Origins
 from raysys.audience.network import Network
 from raysys.audience.sampled import SampledVocabulary
 from raysys.audience.vocabulary import FullVocabulary, Vocabulary
@@ -15,6 +16,7 @@ from raysys.encoders.adapters import add_adapters
 from raysys.encoders.encoder import Encoder, load_encoder
 from raysys.model.folder import ENCODER
 from raysys.platform.locations import Location
+from raysys.platform.ranges import slices
 from raysys.platform.rows import Tensors, load_tensors, read_rows, save_tensors, under, write_rows
 from raysys.training.backbone import fit_embeddings
 from raysys.training.engine import Engine
@@ -36,13 +38,15 @@ def start(worker: Worker, ids: pd.Index, likes: sparse.csr_array, folder: Locati
 
     head = _head(worker, features, likes, under("head.", earlier_weights))
     with torch.no_grad():
-        vocabulary = _vocabulary(worker, ids, likes, head(features).cpu().numpy(), teacher)
+        items = head(features).cpu().numpy() * worker.has_text[:, None]
+    vocabulary = _vocabulary(worker, ids, likes, items, teacher)
+    origins = _origins(likes, items, device) if settings.vocabulary.init == "text" else None
     encoder = _adapted_encoder(worker, under("encoder.model.", earlier_weights)) if settings.encoder.lora.rank else None
 
     dtype = worker.dtype if encoder or device.type == "cuda" else torch.float32
     engine = Engine(Network(encoder, head), settings.train, dtype, device, worker.group)
     guide = teacher.items.to(device) if teacher and settings.vocabulary.guiding else None
-    return Learner(engine, vocabulary, None if encoder else features, guide, settings)
+    return Learner(engine, vocabulary, None if encoder else features, guide, settings, origins)
 
 
 def _head(worker: Worker, features: Tensor, likes: sparse.csr_array, earlier_weights: Tensors) -> Head:
@@ -76,7 +80,6 @@ def _vocabulary(
     settings, train, rows = worker.plan.settings.vocabulary, worker.plan.settings.train, worker.rows
     users = torch.empty(len(rows), settings.width, dtype=getattr(torch, settings.precision))
     if settings.init == "text" or worker.previous:
-        items = items * worker.has_text[:, None]
         for first in range(0, len(rows), BLOCK):
             users[first : first + BLOCK] = mean_of_liked(likes[first : first + BLOCK], items)
     elif teacher and settings.init == "collaborative":
@@ -93,6 +96,11 @@ def _vocabulary(
         return FullVocabulary(users, bias, learn_bias=settings.bias)
     draws = max(1, len(worker.group.share(train.negatives)))
     return SampledVocabulary(users, bias, activity.exp(), draws, learn_bias=settings.bias)
+
+
+def _origins(likes: sparse.csr_array, items: np.ndarray, device: torch.device) -> Origins:
+    lengths = [np.linalg.norm(likes[block] @ items, axis=1) for block in slices(likes.shape[0], BLOCK)]
+    return Origins(torch.from_numpy(items).to(device), torch.from_numpy(np.concatenate(lengths)).to(device))
 
 
 def _teacher(worker: Worker, likes: sparse.csr_array, folder: Location) -> Embeddings:

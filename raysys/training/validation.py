@@ -30,6 +30,7 @@ from raysys.users.segment import Segment
 
 AS_NEW = 2  # moments for each known user at most, or in a small log they would drown the known users' own
 LEAST_AS_NEW = 2048  # on all workers; from fewer, the scorer does not learn what to list for a user without likes
+AMONG_COLD = 4  # one moment in so many, in a split by order
 FITTED_WINDOWS = 96
 UNANNOUNCED = 6  # one window in so many
 K = 20
@@ -79,10 +80,16 @@ class Validation:
 
 class ValidationByOrder(Validation):
     def moments(self, count: int) -> Iterator[Moments]:
+        """Few next likes are of cold items, so some users choose among those alone, with their likes at any time."""
+        likes, cold = self.sample.pairs.likes(Split.VALIDATION), self.learned.catalogue.cold
+        of_cold = likes.where(cold.numpy()[likes.item])
+        known = held_out_users(self.worker, self.learned, self.look_up, of_cold, count // AMONG_COLD)
+        among_cold = after_training(known.users, known.likes, Judged(self.judged.items & cold, 0.0))
+        return chain(self.new_users(count - len(known.ids)), among_cold)
+
+    def new_users(self, count: int) -> Iterator[Moments]:
         parts = self.learned, self.sample, self.look_up, self.holdout, self.judged
         return order_moments(*parts, count, self.random)
-
-    new_users = moments
 
 
 class ValidationByTime(Validation):

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from raysys.items.catalogue import Catalogue, Layout
 from raysys.items.columns import Column
+from raysys.items.neighbours import Neighbours
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
 
-RARITY = 3.0  # the weight of a text neighbour with one like
 SQUASH = 20.0  # sums are linear below its inverse and logarithmic above
 
 
@@ -21,7 +21,7 @@ def collaborative_scores(learned: Learned, users: UserContext) -> Tensor:
 
 
 def collaborative(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    """Among the items that are liked together with it."""
+    """Among the items that are liked together with it, or for a cold item with similar texts."""
     return candidates.pick(collaborative_scores(learned, users))
 
 
@@ -49,9 +49,8 @@ def _scaled_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
 
 
 def _collaborative_links(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
-    columns = catalogue.columns
-    near, weights = columns.collaborative_rows.gather(rows), columns.collaborative_weights.gather(rows)
-    return _by_neighbour(near.numpy(), weights.numpy(), len(catalogue.trained))
+    near, weights = catalogue.columns.collaborative_rows, catalogue.columns.collaborative_weights
+    return _by_neighbour(catalogue, Neighbours(near.gather(rows), weights.gather(rows)))
 
 
 def _semantic_links(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
@@ -62,16 +61,13 @@ def _lexical_links(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
     return _text_links(catalogue, rows, catalogue.columns.lexical_rows, catalogue.columns.lexical_weights)
 
 
-def _text_links(catalogue: Catalogue, rows: np.ndarray, neighbours: Column, weights: Column) -> sparse.csr_array:
-    """Liking a similar niche item says more than liking a similar hit."""
-    near = neighbours.gather(rows).numpy()
-    fame = np.sqrt(catalogue.trained.likes[near].clip(min=1), dtype=np.float32)
-    return _by_neighbour(near, weights.gather(rows).numpy() * RARITY / fame, len(catalogue.trained))
+def _text_links(catalogue: Catalogue, rows: np.ndarray, near: Column, weights: Column) -> sparse.csr_array:
+    similar = Neighbours(near.gather(rows), weights.gather(rows))
+    return _by_neighbour(catalogue, similar.by_rarity(catalogue.trained.likes))
 
 
-def _by_neighbour(near: np.ndarray, weights: np.ndarray, trained: int) -> sparse.csr_array:
-    """[trained, items], from each item's neighbours and their weights, both [items, m]."""
-    starts = np.arange(len(near) + 1) * near.shape[1]
-    links = sparse.csr_array((weights.ravel(), near.ravel(), starts), (len(near), trained)).T.tocsr()
+def _by_neighbour(catalogue: Catalogue, neighbours: Neighbours) -> sparse.csr_array:
+    """[trained, items]."""
+    links = neighbours.matrix(len(catalogue.trained)).T.tocsr()
     links.eliminate_zeros()
     return links
