@@ -51,8 +51,21 @@ class Validation:
         return self.fit.learn(self.moments, 2 * self.count)
 
     def final_scorer(self, scorer: Scorer) -> Scorer:
-        """For the model that is kept, once the test rows have been scored."""
-        return scorer
+        """For the model that is kept, once the test rows have been scored.
+
+        One that is fitted again on every row learns from their cold items too, since a few hits decide its weights.
+        """
+        if not self.worker.plan.final:
+            return scorer
+        return self.fit.learn(lambda count: self.among_cold(Split.TEST, count), self.count // 2 + 1)
+
+    def among_cold(self, split: Split, count: int) -> Iterator[Moments]:
+        """Up to `count` users as they were fitted, who choose among the cold items of that split."""
+        likes, catalogue = self.sample.pairs.likes(split), self.learned.catalogue
+        likes = likes.where(catalogue.cold.numpy()[likes.item])
+        is_judged = catalogue.available & (self.worker.item_counts(likes.matrix(len(catalogue))) > 0)
+        known = held_out_users(self.worker, self.learned, self.look_up, likes, count)
+        return after_training(known.users, known.likes, Judged(is_judged, 0.0))
 
     def moments(self, count: int) -> Iterator[Moments]:
         """Up to half of `count` of known users, and as many of such users as they were when new."""
@@ -81,11 +94,8 @@ class Validation:
 class ValidationByOrder(Validation):
     def moments(self, count: int) -> Iterator[Moments]:
         """Few next likes are of cold items, so some users choose among those alone, with their likes at any time."""
-        likes, cold = self.sample.pairs.likes(Split.VALIDATION), self.learned.catalogue.cold
-        of_cold = likes.where(cold.numpy()[likes.item])
-        known = held_out_users(self.worker, self.learned, self.look_up, of_cold, count // AMONG_COLD)
-        among_cold = after_training(known.users, known.likes, Judged(self.judged.items & cold, 0.0))
-        return chain(self.new_users(count - len(known.ids)), among_cold)
+        of_cold = count // AMONG_COLD
+        return chain(self.new_users(count - of_cold), self.among_cold(Split.VALIDATION, of_cold))
 
     def new_users(self, count: int) -> Iterator[Moments]:
         parts = self.learned, self.sample, self.look_up, self.holdout, self.judged

@@ -39,7 +39,6 @@ class Signal(NamedTuple):
 
 SIGNALS = (
     Signal("products", "audience", 0.3),
-    Signal("products", "appeal"),
     Signal("products", "embeddings", 0.2),
     Signal("products", "regressed", 0.2),
     Signal("products", "borrowed", 0.1),

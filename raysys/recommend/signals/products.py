@@ -13,11 +13,6 @@ def audience(learned: Learned, users: UserContext, candidates: Candidates) -> Te
     return columns.vectors.products(users.vectors, candidates.rows).sub_(candidates.pick(columns.log_sum.whole()))
 
 
-def appeal(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    """The normaliser that `audience` takes off: how well the item's text suits all users together."""
-    return candidates.pick(learned.catalogue.columns.log_sum.whole())
-
-
 def embeddings(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """The backbone's own score."""
     return learned.catalogue.columns.embeddings.products(users.embeddings, candidates.rows)
