@@ -42,6 +42,6 @@ class Origins(NamedTuple):
         length = self.lengths[user]
         own_square = weight.square() * origins.square().sum(1)[item]
         remains = length.square() * squares - 2 * length * weight * products + own_square
-        # Of a user with one like nothing remains but rounding, which must not be blown up.
+        # What remains is not blown up if it is under half of what was taken: for a user with one like it is noise.
         scale = (squares / remains.maximum(own_square / 4).clamp(min=1e-12)).sqrt()
         return LeftOut(scale * length, scale * weight * (vectors * origins).sum(1)[item])

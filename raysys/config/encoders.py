@@ -55,7 +55,8 @@ class EncoderSettings(Section):
 
 class ProfileSettings(Section):
     model: str | None = Field(
-        None, description="Reads profiles, and items too; MiniLM beside the default encoder, and otherwise `encoder.model`."
+        None,
+        description="Reads profiles, and items too; MiniLM beside the default encoder, and otherwise `encoder.model`.",
     )
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
     prefix: Prefix = Field(None, description="As `encoder.prefix`, which it follows if the two models are the same.")

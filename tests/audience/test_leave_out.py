@@ -30,7 +30,8 @@ def test_a_like_is_scored_as_if_the_user_had_started_without_it(seed):
     vectors = torch.randn(12, 32)
     item, user, correct = left_out(items, likes, users, vectors)
     others = likes[user].index_put((torch.arange(len(item)), item), torch.zeros(()))
-    expected = (normalize(others @ items) * vectors[item]).sum(1)
+    remains, half_taken = others @ items, likes[user, item] * items[item].norm(dim=1) / 2
+    expected = (remains * vectors[item]).sum(1) / remains.norm(dim=1).maximum(half_taken)
     np.testing.assert_allclose(correct((vectors[item] * users[user]).sum(1)), expected, atol=1e-4)
 
 
