@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from raysys.backbone.matrices import Embeddings, revalued, to_torch
+from raysys.backbone.matrices import Embeddings, item_counts, revalued, to_torch
 from raysys.config import BackboneSettings
 from raysys.platform.group import Group
 
@@ -16,7 +16,7 @@ BLOCK = 1 << 14  # users solved at once
 EARLY_USERS = 1 << 20  # enough to bring the items near their end
 WHOLE_SWEEPS = 2
 CONFIDENCE, RIDGE = 40.0, 100.0
-SPARSE, MOST_SPARSE = 500, 2500  # pairs of a user and an item, for each like
+SPARSE, MOST_SPARSE = 500, 2500  # pairs of a user and a warm item, for each like
 
 
 def fit_als(
@@ -56,8 +56,9 @@ def fit_als(
 
 def _strengths(likes: sparse.csr_array, settings: BackboneSettings, group: Group) -> tuple[float, float]:
     """The confidence and the ridge. Both grow in a sparse log, whose empty pairs would outweigh its likes."""
-    users, count = (sum(group.everyone(own)) for own in (likes.shape[0], likes.nnz))
-    growth = min(max(users * likes.shape[1] / max(1, count), SPARSE), MOST_SPARSE) / SPARSE
+    counts = item_counts(likes, group)
+    pairs = sum(group.everyone(likes.shape[0])) * int(counts.count_nonzero())
+    growth = min(max(pairs / max(1, int(counts.sum())), SPARSE), MOST_SPARSE) / SPARSE
     return settings.confidence or CONFIDENCE * growth, settings.ridge or RIDGE * growth
 
 

@@ -3,9 +3,12 @@
 import warnings
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+
+from raysys.platform.group import Group
 
 
 class Embeddings(NamedTuple):
@@ -30,3 +33,8 @@ def to_torch(matrix: sparse.sparray, device: torch.device) -> Tensor:
 def revalued(matrix: Tensor, values: Tensor) -> Tensor:
     """A CSR matrix with the same pattern."""
     return torch.sparse_csr_tensor(matrix.crow_indices(), matrix.col_indices(), values, matrix.shape)
+
+
+def item_counts(likes: sparse.csr_array, group: Group) -> Tensor:
+    """Each item's number of likes on all workers."""
+    return group.sum(torch.tensor(np.bincount(likes.indices, minlength=likes.shape[1])))

@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.backbone.matrices import item_counts
 from raysys.config import EncoderSettings, RerankSettings
 from raysys.encoders.checked import CPU, CheckedModel
 from raysys.encoders.encoder import load_encoder
@@ -92,5 +93,4 @@ class Worker:
         self.group.barrier()
 
     def item_counts(self, likes: sparse.csr_array) -> Tensor:
-        """Each item's number of likes on all workers."""
-        return self.group.sum(torch.tensor(np.bincount(likes.indices, minlength=likes.shape[1])))
+        return item_counts(likes, self.group)

@@ -77,3 +77,15 @@ def test_bad_embeddings_are_named(ids, embeddings, message):
     items = pd.DataFrame({"item_id": ["x"], "embedding": ["[1, 2]"]})
     with pytest.raises(InputError, match=message):
         open_imported(users, items, ReadSettings()).read(pd.Index(["a", "b"]), pd.Index(["x"]))
+
+
+@pytest.mark.parametrize(("users", "growth"), [(100, 1), (1000, 2), (5000, 5)])
+def test_als_weighs_the_likes_of_a_sparse_log_more_whatever_its_cold_items(users, growth):
+    def fitted(cold, **strengths):
+        likes = sparse.eye_array(users, users + cold, dtype=np.float32, format="csr")
+        settings = BackboneSettings(width=4, sweeps=1, **strengths)
+        return fit_als(likes, settings, Group(), 0, torch.device("cpu"), lambda done: None).users
+
+    for cold in (0, 3000):
+        assert torch.equal(fitted(cold), fitted(cold, confidence=40 * growth, ridge=100 * growth))
+    assert not torch.equal(fitted(0), fitted(0, confidence=41))
