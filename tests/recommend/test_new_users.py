@@ -112,7 +112,12 @@ class TestRerankPreset:
         for found in results["new_users"]["by_history"].values():
             assert found["model_versus"]["popularity"]["difference"]["low"] > 0
         for count, found in results["new_users"]["by_history"].items():
-            lists = trained.recommend(users, k=10, history=history.groupby("user_id").tail(int(count)))
+            # One at a time, since in a batch each user's events move the others' scores.
+            shown = history.groupby("user_id").tail(int(count)).groupby("user_id")["item_id"].agg(list)
+            lists = pd.concat(
+                trained.recommend_one(user, 10, profile=f"club: {club}", history=shown.get(user, []))
+                for user, club in zip(users["user_id"], users["club"], strict=True)
+            )
             hit_rate = lists.merge(truth)["user_id"].nunique() / len(users)
             assert found["systems"]["model"]["hit_rate"]["mean"] == pytest.approx(hit_rate)
             assert {"random", "popularity", "embedding_cosine", "candidates_only", "cross_encoder_rerank"} < {
