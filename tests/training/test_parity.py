@@ -125,7 +125,7 @@ def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers,
                 "encoder": {"model": tiny[family], "lora": {"rank": 2}},
                 "head": {"hidden": 16, "dropout": 0, "length": 3},
                 "vocabulary": {"width": 8, "init": "collaborative", "guiding": 2, "teacher": {"steps": 20}},
-                "train": {"epochs": EPOCHS, "batch_size": BATCH, "precision": "float32"},
+                "train": {"epochs": EPOCHS, "batch_size": BATCH, "precision": "float32", "user_learning_rate": 2e-3},
             }
         )
         .sized(log.users)
