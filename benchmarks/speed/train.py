@@ -68,7 +68,8 @@ def compare(setting: Setting) -> list[Result]:
 
     with tempfile.TemporaryDirectory() as scratch:
         engine = Engine(Network(encoder, head), settings.train, dtype, CPU, join_group(f"{scratch}/group", 0, 1))
-        learner = Learner(engine, FullVocabulary(users, torch.zeros(USERS), learn_bias=False), None, None, settings)
+        vocabulary = FullVocabulary(users, torch.zeros(USERS), learn_bias=False)
+        learner = Learner(engine, vocabulary, torch.zeros(BATCH, encoder.width), None, settings)
         rates, losses = [], []
         for step in (learner.step, plain_step):
             losses.append(step(batches[0], 1.0))

@@ -1,5 +1,6 @@
 """The encoder and the head together: what DeepSpeed trains, and what serving loads."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ PIECE = 16  # texts that are padded to one length in training
 
 
 class Network(nn.Module):
-    """Items to vectors. Without an encoder it takes features that were computed once."""
+    """Items to vectors. In place of texts it takes features that were computed once."""
 
     def __init__(self, encoder: Encoder | None, head: Head) -> None:
         super().__init__()
@@ -33,20 +34,22 @@ class Network(nn.Module):
             module.training = mode and (not name.startswith("encoder") or "lora_dropout" in name)
         return self
 
-    def forward(self, items: Tensor | list[str], most: int) -> Tensor:
-        """Vectors [items, width] of at most `most` items.
+    def forward(self, items: Tensor | list[str], most: int, beside: Tensor | None = None) -> Tensor:
+        """Vectors [items, width] of at most `most` items. The head reads any features `beside` the encoder's."""
+        features = items if isinstance(items, Tensor) else self._encode(items, most)
+        return self.head(features if beside is None else torch.cat([features, beside], 1))
 
-        Under ZeRO-3 all workers must make the same calls, so their number follows from `most`, and an empty piece
-        runs on a stand-in.
+    def _encode(self, items: list[str], most: int) -> Tensor:
+        """Under ZeRO-3 all workers must make the same calls.
+
+        So their number follows from `most`, and an empty piece runs on a stand-in.
         """
-        if isinstance(items, Tensor):
-            return self.head(items)
         assert self.encoder is not None
         tokens = self.encoder.tokenize([*items, "-"])
         order = np.argsort([len(row) for row in tokens[:-1]], kind="stable")
         pieces = np.array_split(order, _piece_count(self.encoder, most))
         features = [self.encoder([tokens[index] for index in piece] or tokens[-1:])[: len(piece)] for piece in pieces]
-        return self.head(torch.cat(features)[torch.from_numpy(order.argsort())])
+        return torch.cat(features)[torch.from_numpy(order.argsort())]
 
 
 def _piece_count(encoder: Encoder, most: int) -> int:
@@ -70,7 +73,7 @@ def trained_profile_encoder(path: Location, settings: Settings, device: torch.de
 
 
 class Encoded(NamedTuple):
-    features: np.ndarray  # [items, encoder's width]
+    features: np.ndarray  # [items, width]: what the head reads
     vectors: np.ndarray  # [items, vocabulary's width]
 
 
@@ -78,14 +81,21 @@ class TrainedNetwork:
     """A saved network, with its adapters merged."""
 
     def __init__(self, path: Location, settings: Settings, device: torch.device) -> None:
-        weights = load_tensors(path)
+        self.path, self.settings, self.device, weights = path, settings, device, load_tensors(path)
         verdict = Verdict.read(weights, "encoder") if settings.encoder.int8 else Verdict(int8=False)
         self.encoder = adapted_encoder(settings.encoder, weights, device).for_inference(verdict)
-        self.head = Head(self.encoder.width, settings.vocabulary.width, settings.head).eval()
+        self.head = Head(len(weights["head.centre"]), settings.vocabulary.width, settings.head).eval()
         self.head.load_state_dict(under("head.", weights))
         self.head.to(device)
 
+    @cached_property
+    def encoders(self) -> list[Encoder]:
+        """Those that the head reads."""
+        if not self.settings.head.both_encoders:
+            return [self.encoder]
+        return [self.encoder, trained_profile_encoder(self.path, self.settings, self.device)]
+
     @torch.no_grad()
     def __call__(self, texts: list[str]) -> Encoded:
-        features = self.encoder.encode(texts)
+        features = torch.cat([encoder.encode(texts) for encoder in self.encoders], 1)
         return Encoded(features.cpu().numpy(), self.head(features).cpu().numpy())

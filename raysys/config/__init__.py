@@ -22,6 +22,7 @@ class HeadSettings(Section):
     hidden: int = Field(1024, ge=0, description="Width of the residual MLP; 0 gives the paper's linear head.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head.")
     length: float | None = Field(12.0, gt=0, description="Length of item vectors; null leaves it free.")
+    both_encoders: bool = Field(False, description="Also read the features of `profiles.model`, which stays frozen.")
 
 
 class BackboneSettings(Section):
@@ -80,6 +81,9 @@ class TrainSettings(Section):
     )
     negatives: int = Field(8192, ge=1, description="Users that a step of the sampled softmax draws.")
     epochs: int = Field(4, ge=1, description="Most epochs; validation picks the best.")
+    tuned_epochs: int | None = Field(
+        None, ge=1, description="Only so many last epochs tune adapters; the quick ones before fit the head and users."
+    )
     patience: int = Field(3, ge=1, description="Stop after this many epochs without a better validation loss.")
     batch_size: int | None = Field(None, ge=1, description="Items a step over all workers; a 50th of them, 8 to 256.")
     learning_rate: float = Field(1e-3, gt=0, description="Peak rate of the adapters and the head.")

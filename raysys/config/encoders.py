@@ -9,7 +9,8 @@ from raysys.config.section import Section
 ITEM_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 PROFILE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-FOR_ENGLISH = {"auto": ITEM_ENCODER, "auto-small": PROFILE_ENCODER}
+SECOND_ENCODER = "intfloat/e5-base-v2"  # trained on other data than the first, so the two err apart
+FOR_ENGLISH = {"auto": ITEM_ENCODER, "auto-small": PROFILE_ENCODER, "auto-second": SECOND_ENCODER}
 
 
 def _quoted(prefix: Any) -> Any:
@@ -32,7 +33,7 @@ class LoraSettings(Section):
 class EncoderSettings(Section):
     model: str = Field(
         "auto",
-        description="A sentence encoder or causal LLM: hub name or folder. auto and auto-small go by the language.",
+        description="A sentence encoder or causal LLM: hub name or folder. Those named auto go by the language.",
     )
     revision: str | None = Field(None, description="Hub revision; the model folder records the commit.")
     max_tokens: int = Field(128, ge=4, description="Tokens of item text that are read.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from raysys.config import Settings
 from raysys.config.encoders import FOR_ENGLISH, MULTILINGUAL_ENCODER
 from raysys.platform.ranges import slices
 
@@ -9,6 +10,13 @@ SAMPLED = 1600  # texts
 TOGETHER = 8  # a title alone is too short to tell its language
 CHARACTERS = 200
 NOT_ENGLISH = 0.3  # of the catalogue: from so much on, it needs a multilingual encoder
+
+
+def choose_encoders(settings: Settings, texts: Sequence[str]) -> tuple[Settings, str]:
+    """The settings with both models named, and a line for the summary."""
+    items, why = choose_encoder(settings.encoder.model, texts)
+    profiles = settings.profiles.model and choose_encoder(settings.profiles.model, texts)[0]
+    return settings.with_values({"encoder.model": items, "profiles.model": profiles}), why
 
 
 def choose_encoder(wanted: str, texts: Sequence[str]) -> tuple[str, str]:

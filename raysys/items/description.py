@@ -1,56 +1,50 @@
 """One vector for all that an item's text says: as both encoders read it, and by the common words that it has."""
 
-from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from raysys.index.words import search_words
-
-if TYPE_CHECKING:
-    from sklearn.feature_extraction.text import TfidfTransformer
+from raysys.items.tfidf import TfIdf
 
 TERMS = 512
-CHARACTERS = 1000
 FEATURES_SHARE, MEANING_SHARE, TERMS_SHARE = 0.45, 0.25, 0.3  # of the product of two descriptions
+
+
+class Read(NamedTuple):
+    """Texts, and their standardised features under the items' encoder and under that of profiles."""
+
+    texts: list[str]
+    features: Tensor
+    meaning: Tensor
+
+    def take(self, rows: Tensor) -> Read:
+        return Read([self.texts[row] for row in rows.tolist()], self.features[rows], self.meaning[rows])
 
 
 def terms_of(text: str) -> list[str]:
     """Words, and pairs of neighbouring words."""
-    words = search_words(text[:CHARACTERS])
+    words = search_words(text)
     return [*words, *map(" ".join, pairwise(words))]
 
 
-def count_terms(texts: Sequence[str]) -> sparse.csr_matrix:
-    """[texts, hashes of terms]."""
-    from sklearn.feature_extraction.text import HashingVectorizer
-
-    return HashingVectorizer(analyzer=terms_of, alternate_sign=False, norm=None, dtype=np.float32).transform(texts)
-
-
-def commonest_terms(texts: Sequence[str]) -> Tensor:
-    """The hashes of those that most texts have. An encoder blurs such words, as a platform, a size or a year."""
-    counts = count_terms(texts)
-    return torch.from_numpy(np.argsort(-counts.getnnz(axis=0), kind="stable")[:TERMS].copy())
-
-
 class Describer:
-    def __init__(self, anchors: Sequence[str], terms: Tensor) -> None:
-        """The `anchors`' texts say how rare each of the `terms` is."""
-        self.anchors, self.terms = anchors, terms.numpy()
+    def __init__(self, anchors: list[str], terms: Tensor | None = None) -> None:
+        """The `terms` are hashes, by default of those that most `anchors` have.
 
-    @cached_property
-    def tfidf(self) -> TfidfTransformer:
-        from sklearn.feature_extraction.text import TfidfTransformer
+        An encoder blurs such words, as a platform, a size or a year.
+        """
+        self.tfidf = TfIdf(anchors, analyzer=terms_of)
+        self.terms = self._commonest_terms() if terms is None else terms
 
-        return TfidfTransformer(sublinear_tf=True).fit(count_terms(self.anchors))
+    def __call__(self, items: Read) -> Tensor:
+        """[items, width], of length 1 at most."""
+        terms = torch.from_numpy(self.tfidf(items.texts)[:, self.terms.numpy()].toarray())
+        parts = items.features * FEATURES_SHARE**0.5, items.meaning * MEANING_SHARE**0.5, terms * TERMS_SHARE**0.5
+        return torch.cat(parts, 1)
 
-    def __call__(self, texts: Sequence[str], features: Tensor, meaning: Tensor) -> Tensor:
-        """[texts, width], of length 1 at most. The `features` and the `meaning` are standardised."""
-        terms = torch.from_numpy(self.tfidf.transform(count_terms(texts))[:, self.terms].toarray())
-        return torch.cat([features * FEATURES_SHARE**0.5, meaning * MEANING_SHARE**0.5, terms * TERMS_SHARE**0.5], 1)
+    def _commonest_terms(self) -> Tensor:
+        return torch.from_numpy(np.argsort(-self.tfidf.anchors.getnnz(axis=0), kind="stable")[:TERMS].copy())

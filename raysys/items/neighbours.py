@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.items.tfidf import TfIdf
 from raysys.platform.group import Group
 
 TEXT_NEIGHBOURS = 100
@@ -16,7 +17,6 @@ SEMANTIC_RIDGE = 1.0
 COLLABORATIVE_RIDGE = 3.0
 BLOCK_CELLS = 1 << 22
 SYSTEMS = 1 << 15  # items whose normal equations are held at once
-LEXICAL_CHARACTERS = 1000
 RARITY = 3.0  # the weight of a text neighbour with one like
 
 
@@ -58,22 +58,14 @@ def semantic_neighbours(described: Tensor, anchors: Tensor, own: Tensor) -> Neig
 
 
 class Lexicon:
-    """TF-IDF of character 4-grams, which catches names and codes in any script. Only the anchors set the statistics."""
+    """TF-IDF of character 4-grams, which catches names and codes in any script."""
 
     def __init__(self, anchors: list[str]) -> None:
-        from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
-
-        self.grams = HashingVectorizer(
-            analyzer="char_wb", ngram_range=(4, 4), alternate_sign=False, norm=None, dtype=np.float32
-        )
-        self.tfidf = TfidfTransformer(sublinear_tf=True)
-        self.by_gram = self.tfidf.fit_transform(self._counts(anchors)).T.tocsr()
-
-    def _counts(self, texts: list[str]) -> sparse.csr_matrix:
-        return self.grams.transform([text[:LEXICAL_CHARACTERS] for text in texts])
+        self.tfidf = TfIdf(anchors, analyzer="char_wb", ngram_range=(4, 4))
+        self.by_gram = self.tfidf.anchors.T.tocsr()
 
     def neighbours(self, texts: list[str], own: Tensor) -> Neighbours:
-        cosines = (self.tfidf.transform(self._counts(texts)) @ self.by_gram).toarray()
+        cosines = (self.tfidf(texts) @ self.by_gram).toarray()
         rows, weights = _nearest(torch.from_numpy(cosines).float(), own, TEXT_NEIGHBOURS)
         return Neighbours(rows, weights.square())
 

@@ -1,6 +1,7 @@
 """Giving a cold item its place in the catalogue, from its text and its audience (Eq. 4-5)."""
 
 import zlib
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,20 +9,20 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, normalize
 
 from raysys.audience.merge import Audiences
 from raysys.backbone.foldin import Ridge, fit_ridge, least_squares
 from raysys.config import ColdSettings
 from raysys.encoders.features import Standardiser
-from raysys.items.description import Describer, commonest_terms
+from raysys.items.description import Describer, Read
 from raysys.items.neighbours import Lexicon, Neighbours, borrowed_neighbours, semantic_neighbours
 from raysys.platform.rows import Tensors
 
 MAX_ANCHORS = 1 << 15  # the most liked, which bounds the time that placing one item takes
 REGRESSED_ITEMS = 1 << 16  # at most
 TEXT_RIDGE = 2.0
-NEIGHBOURS_SAY = 0.5  # how far a predicted popularity moves towards that of similar texts
+TASTE_SHARE = 0.4  # of two texts' likeness, which is that of the embeddings regressed on them
 
 
 def simulate(audiences: Audiences, texts: list[str], settings: ColdSettings) -> tuple[np.ndarray, np.ndarray]:
@@ -43,46 +44,27 @@ def fold(audiences: Audiences, texts: list[str], settings: ColdSettings, whiten:
     return least_squares(torch.from_numpy(audiences.embeddings[simulate(audiences, texts, settings)]), whiten)
 
 
-class Read(NamedTuple):
-    """Texts, and their standardised features under the items' encoder and under that of profiles."""
+def choose_anchors(warm: Tensor, likes: Tensor) -> Tensor:
+    """Among the rows of the `warm` items with text and an embedding, those that others are placed by."""
+    return warm[likes[warm].argsort(descending=True, stable=True)[:MAX_ANCHORS]].sort().values
 
-    texts: list[str]
-    features: Tensor
-    meaning: Tensor
 
-    def take(self, rows: Tensor) -> Read:
-        return Read([self.texts[row] for row in rows.tolist()], self.features[rows], self.meaning[rows])
+def regress_on_text(warm: Tensor, items: Read, describer: Describer, trained: Trained) -> Ridge:
+    """From a description to the embedding and the log of the likes."""
+    sample = warm[:: 1 + len(warm) // REGRESSED_ITEMS]
+    targets = torch.cat([trained.embeddings[sample], trained.log_likes(sample)[:, None]], 1)
+    return fit_ridge(describer(items.take(sample)), targets, TEXT_RIDGE)
 
 
 class PlacementStatistics(NamedTuple):
     """What is frozen with the model, so that placing one item never moves another."""
 
-    anchors: Tensor  # the rows of the warm items that others are placed by
+    anchors: Tensor  # their rows
     terms: Tensor | None  # of descriptions; a model of format 5 or less places items by their features alone
     standardiser: Standardiser
-    from_text: Ridge  # from the description to the embedding and the log of the likes
+    from_text: Ridge  # see `regress_on_text`
     whiten_users: Tensor
     from_users: Ridge  # from `fold` to the embedding
-
-    @classmethod
-    def fit(
-        cls,
-        warm: Tensor,
-        items: Read,
-        standardiser: Standardiser,
-        folded: Tensor,
-        embeddings: Tensor,
-        likes: Tensor,
-        whiten_users: Tensor,
-    ) -> PlacementStatistics:
-        """`warm` are the rows of the warm items with text and an embedding. The others have a row for each item."""
-        anchors = warm[likes[warm].argsort(descending=True, stable=True)[:MAX_ANCHORS]].sort().values
-        texts = items.take(anchors).texts
-        terms, sample = commonest_terms(texts), warm[:: 1 + len(warm) // REGRESSED_ITEMS]
-        targets = torch.cat([embeddings[sample], likes[sample, None].float().clamp(min=1).log()], 1)
-        from_text = fit_ridge(Describer(texts, terms)(*items.take(sample)), targets, TEXT_RIDGE)
-        from_users = fit_ridge(folded[warm], embeddings[warm], 1.0)
-        return cls(anchors, terms, standardiser, from_text, whiten_users, from_users)
 
 
 class Estimates(NamedTuple):
@@ -95,6 +77,10 @@ class Estimates(NamedTuple):
     semantic_rows: Tensor
     semantic_weights: Tensor
 
+    @property
+    def similar(self) -> Neighbours:
+        return Neighbours(self.semantic_rows, self.semantic_weights)
+
 
 class Trained(NamedTuple):
     """What the log says of each trained item."""
@@ -103,15 +89,33 @@ class Trained(NamedTuple):
     embeddings: Tensor
     together: Neighbours
 
+    def log_likes(self, rows: Tensor) -> Tensor:
+        return self.likes[rows].clamp(min=1).log()
+
+
+class Reading(NamedTuple):
+    """What the regression makes of texts."""
+
+    regressed: Tensor  # [items, backbone's width]
+    log_likes: Tensor  # [items]
+    likeness: Tensor  # [items, width]: two texts are as alike as the product of their rows
+
 
 class Placer:
-    def __init__(self, statistics: PlacementStatistics, items: Read, trained: Trained, settings: ColdSettings) -> None:
-        """Of the trained `items` it keeps the anchors."""
-        self.statistics, self.trained, self.settings, self.anchors = statistics, trained, settings, statistics.anchors
-        anchors = items.take(self.anchors)
-        self.texts, self.embeddings = anchors.texts, trained.embeddings[self.anchors]
-        self.describer = None if statistics.terms is None else Describer(self.texts, statistics.terms)
-        self.described = self._describe(anchors)
+    def __init__(
+        self,
+        statistics: PlacementStatistics,
+        describe: Callable[[Read], Tensor],
+        anchors: Read,
+        trained: Trained,
+        settings: ColdSettings,
+    ) -> None:
+        self.statistics, self.describe, self.trained, self.settings = statistics, describe, trained, settings
+        self.anchors, self.texts = statistics.anchors, anchors.texts
+        self.embeddings = trained.embeddings[self.anchors]
+        self.mean_embedding = self.embeddings.mean(0)
+        reading = self._read(anchors)
+        self.likeness, self.surprises = reading.likeness, self._surprises(reading.log_likes)
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -121,6 +125,10 @@ class Placer:
     def together(self) -> sparse.csr_array:
         return self.trained.together.matrix(len(self.trained.likes))
 
+    def warm_up(self) -> None:
+        """Build what `place` needs beyond `embed`."""
+        self.collaborative_neighbours(self.lexical_neighbours(["warm up"], _not_anchors(["warm up"])))
+
     def embed(self, items: Read, audiences: Audiences) -> np.ndarray:
         """Embeddings [items, width] in the backbone's space."""
         return self._estimates_of_new(items, audiences).embeddings.numpy()
@@ -129,7 +137,8 @@ class Placer:
         """New items' values, by the name of the catalogue's column."""
         estimates = self._estimates_of_new(items, audiences)
         lexical = self.lexical_neighbours(items.texts, _not_anchors(items.texts))
-        columns = {
+        together = self.collaborative_neighbours(estimates.similar)
+        return {
             "features": items.features,
             "meaning": items.meaning,
             "vectors": torch.tensor(vectors),
@@ -137,11 +146,9 @@ class Placer:
             **estimates._asdict(),
             "lexical_rows": lexical.rows,
             "lexical_weights": lexical.weights,
+            "collaborative_rows": together.rows,
+            "collaborative_weights": together.weights,
         }
-        if self.describer:
-            similar = Neighbours(estimates.semantic_rows, estimates.semantic_weights)
-            columns["collaborative_rows"], columns["collaborative_weights"] = self.collaborative_neighbours(similar)
-        return columns
 
     def moved(self, simulated: np.ndarray, users: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A cold item's embedding, on its way from the simulated one to the fold-in of its real `users` [n, width]."""
@@ -152,18 +159,14 @@ class Placer:
 
     def estimates(self, items: Read, folded: Tensor, own: Tensor) -> Estimates:
         """`folded` is from `fold`. `own` is each item's place among the anchors, or -1."""
-        described = self._describe(items)
-        near = semantic_neighbours(described, self.described, own)
-        similar = self._by_catalogue_row(near)
+        regressed, log_likes, likeness = self._read(items)
+        near = semantic_neighbours(likeness, self.likeness, own)
         borrowed = embedding_bag(near.rows, self.embeddings, per_sample_weights=near.weights, mode="sum")
-        regressed, popularity = self.statistics.from_text(described).split(self.embeddings.shape[1], 1)
-        if self.describer:
-            surprise = self.trained.likes[similar.rows].clamp(min=1).log() - popularity
-            popularity = popularity + NEIGHBOURS_SAY * (similar.weights * surprise).sum(1, keepdim=True)
+        popularity = log_likes + (near.weights * self.surprises[near.rows]).sum(1)
         embeddings = self.statistics.from_users(folded)
         if self.settings.text_estimates:
             embeddings = (embeddings + regressed + borrowed) / 3
-        return Estimates(embeddings, regressed, borrowed, popularity[:, 0], *similar)
+        return Estimates(embeddings, regressed, borrowed, popularity, *self._by_catalogue_row(near))
 
     def lexical_neighbours(self, texts: list[str], own: Tensor) -> Neighbours:
         return self._by_catalogue_row(self.lexicon.neighbours(texts, own))
@@ -173,8 +176,23 @@ class Placer:
         count = self.trained.together.rows.shape[1]
         return borrowed_neighbours(similar.by_rarity(self.trained.likes.numpy()), self.together, count)
 
-    def _describe(self, items: Read) -> Tensor:
-        return self.describer(*items) if self.describer else items.features
+    def _read(self, items: Read) -> Reading:
+        described = self.describe(items)
+        regressed, log_likes = self.statistics.from_text(described).split(self.embeddings.shape[1], 1)
+        return Reading(regressed, log_likes[:, 0], self._likeness(described, regressed))
+
+    def _likeness(self, described: Tensor, regressed: Tensor) -> Tensor:
+        """The regression keeps those parts of a description by which this site's users choose."""
+        taste = normalize(regressed - self.mean_embedding)
+        return torch.cat([described * (1 - TASTE_SHARE) ** 0.5, taste * TASTE_SHARE**0.5], 1)
+
+    def _surprises(self, predicted: Tensor) -> Tensor:
+        """How much more each anchor is liked than its text says, which a similar text will share.
+
+        They are centred, since in a large catalogue the anchors are the most liked items.
+        """
+        surprises = self.trained.log_likes(self.anchors) - predicted
+        return surprises - surprises.mean()
 
     def _estimates_of_new(self, items: Read, audiences: Audiences) -> Estimates:
         folded = fold(audiences, items.texts, self.settings, self.statistics.whiten_users)

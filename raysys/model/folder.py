@@ -12,7 +12,7 @@ from raysys.errors import InputError, describe, first_line
 from raysys.model.upgrade import manifest_from_format_2
 from raysys.platform.locations import Location, absolute, file_sizes
 
-OLDEST_FORMAT, FORMAT = 2, 6
+OLDEST_FORMAT, FORMAT = 2, 7
 MANIFEST = "manifest.json"
 USERS = "users"  # a folder of row ranges
 EVENTS = "events"  # another; format 2 has none

@@ -11,8 +11,9 @@ from raysys.audience.merge import Audiences
 from raysys.config import ReadSettings
 from raysys.errors import InputError
 from raysys.items.catalogue import Catalogue
+from raysys.items.description import Describer, Read
 from raysys.items.neighbours import Neighbours
-from raysys.items.placement import Placer, Read, Trained
+from raysys.items.placement import Placer, Trained
 from raysys.items.trained import TrainedItems
 from raysys.items.updates import Placed
 from raysys.model import folder as files
@@ -20,6 +21,7 @@ from raysys.model.folder import ModelFolder, read_manifest
 from raysys.model.items import load_item_ids, load_trained_items
 from raysys.model.stored import load_learned, load_scorer, load_statistics
 from raysys.model.tables import TableReader
+from raysys.model.upgrade_placement import PlacerOfFormat5, by_features
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
 from raysys.users.events import StoredEvents
@@ -96,10 +98,12 @@ class LoadedModel:
     @cached_property
     def placer(self) -> Placer:
         columns, statistics = self.catalogue.columns, load_statistics(self._unchanged)
-        items = Read(self.catalogue.texts, columns.features.base, columns.meaning.base)
+        anchors = Read(self.catalogue.texts, columns.features.base, columns.meaning.base).take(statistics.anchors)
         together = Neighbours(columns.collaborative_rows.base, columns.collaborative_weights.base)
         trained = Trained(columns.likes.base, columns.embeddings.base, together)
-        return Placer(statistics, items, trained, self.settings.cold)
+        if self.manifest.format <= 5:
+            return PlacerOfFormat5(statistics, by_features, anchors, trained, self.settings.cold)
+        return Placer(statistics, Describer(anchors.texts, statistics.terms), anchors, trained, self.settings.cold)
 
     def embed(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> np.ndarray:
         """New items' embeddings [items, width] in the backbone's space."""
@@ -119,8 +123,16 @@ class LoadedModel:
         return map(prepare(self), tasks)
 
     def _read(self, texts: list[str], features: np.ndarray) -> Read:
-        standardised = self.placer.statistics.standardiser(torch.tensor(features))
-        return Read(texts, standardised, self.learned.profile_encoder.meaning_of(texts))
+        """The `features` are the network's. The profiles' encoder runs only if they lack its own."""
+        standardiser, profiles = self.placer.statistics.standardiser, self.learned.profile_encoder
+        own, beside = torch.tensor(features).tensor_split([len(standardiser.centre)], 1)
+        if self.settings.head.both_encoders:
+            meaning = profiles.standardiser(beside)
+        elif self.settings.profile_encoder == self.settings.encoder:
+            meaning = profiles.standardiser(own)
+        else:
+            meaning = profiles.meaning_of(texts)
+        return Read(texts, standardiser(own), meaning)
 
     def _load_profile_encoder(self) -> Encoder:
         from raysys.audience.network import trained_profile_encoder

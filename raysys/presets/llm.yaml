@@ -1,8 +1,10 @@
 # A causal LLM with LoRA, and everything else that the default does. Set encoder.model for another LLM.
 encoder:
   model: HuggingFaceTB/SmolLM2-135M
-  lora: {rank: 16, alpha: 32}
+  lora: {rank: 16, alpha: 128, layers: 8}
+profiles: {model: auto-small}
+head: {both_encoders: true}
 train:
-  epochs: 2
-  batch_size: 64
-  learning_rate: 5.0e-4
+  epochs: 3
+  tuned_epochs: 1
+  batch_size: 128

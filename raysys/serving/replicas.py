@@ -164,7 +164,7 @@ class RankerReplica(RerankerReplica):
         recommender.recommend(stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
         _ = recommender.catalogue.attributes
         theme_fit(recommender.learned, stranger)
-        _ = model.placer.lexicon, model.placer.together
+        model.placer.warm_up()
 
     def catch_up(self, held: Held, view: View) -> None:
         catalogue, state = held.model.recommender.catalogue, view.state

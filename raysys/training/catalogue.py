@@ -1,16 +1,27 @@
 """Filling the catalogue's columns: each item's audience, its estimates from text, and its neighbours."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from raysys.backbone.foldin import fit_ridge
 from raysys.encoders.features import Standardiser
 from raysys.items.catalogue import Catalogue
 from raysys.items.columns import ItemColumns
+from raysys.items.description import Describer, Read
 from raysys.items.neighbours import Neighbours, collaborative_neighbours
-from raysys.items.placement import Estimates, PlacementStatistics, Placer, Read, Trained, fold
+from raysys.items.placement import (
+    Estimates,
+    PlacementStatistics,
+    Placer,
+    Trained,
+    choose_anchors,
+    fold,
+    regress_on_text,
+)
 from raysys.items.trained import TrainedItems
 from raysys.training.backbone import Backbone
 from raysys.training.features import EncodedItems, Meaning
@@ -51,15 +62,12 @@ def build_catalogue(
     ids, texts = worker.plan.items
     standardiser = Standardiser.fit(items.features[backbone.warm_rows])
     read = Read(texts, standardiser(items.features), meaning.vectors)
-    statistics = PlacementStatistics.fit(
-        backbone.warm_rows, read, standardiser, audiences.folded, backbone.items, likes.counts, backbone.whiten_users
-    )
     worker.reporter.stage("Finding items liked together")
     together = collaborative_neighbours(likes.matrix, likes.counts, worker.group)
-    placer = Placer(statistics, read, Trained(likes.counts, backbone.items, together), worker.plan.settings.cold)
-    estimates, lexical = _from_text(worker, placer, read, audiences.folded)
+    trained = Trained(likes.counts, backbone.items, together)
+    placer = _fit_placer(worker, read, standardiser, trained, audiences.folded, backbone)
+    estimates, lexical, together = _from_text(worker, placer, read, audiences.folded)
     is_warm = likes.counts > 0
-    together = _with_borrowed(placer, Neighbours(estimates.semantic_rows, estimates.semantic_weights), ~is_warm)
 
     columns = ItemColumns(
         likes=likes.counts,
@@ -83,32 +91,51 @@ def build_catalogue(
         lexical_rows=lexical.rows,
         lexical_weights=lexical.weights,
     )
-    trained = TrainedItems.without_facts(ids, texts, likes.counts.numpy(), worker.plan.published)
-    return Catalogue(trained, columns, in_time.trends), statistics
+    listed = TrainedItems.without_facts(ids, texts, likes.counts.numpy(), worker.plan.published)
+    return Catalogue(listed, columns, in_time.trends), placer.statistics
 
 
-def _with_borrowed(placer: Placer, similar: Neighbours, is_cold: Tensor) -> Neighbours:
-    """Every item's collaborative neighbours."""
-    rows, weights = placer.trained.together.rows.int(), placer.trained.together.weights.clone()
-    for cold in filter(len, is_cold.nonzero()[:, 0].split(PLACED_AT_ONCE)):
-        rows[cold], weights[cold] = placer.collaborative_neighbours(
-            Neighbours(similar.rows[cold], similar.weights[cold])
-        )
-    return Neighbours(rows, weights)
+def _fit_placer(
+    worker: Worker, items: Read, standardiser: Standardiser, trained: Trained, folded: Tensor, backbone: Backbone
+) -> Placer:
+    warm = backbone.warm_rows
+    rows = choose_anchors(warm, trained.likes)
+    anchors = items.take(rows)
+    describer = Describer(anchors.texts)
+    from_text = regress_on_text(warm, items, describer, trained)
+    from_users = fit_ridge(folded[warm], trained.embeddings[warm], 1.0)
+    statistics = PlacementStatistics(rows, describer.terms, standardiser, from_text, backbone.whiten_users, from_users)
+    return Placer(statistics, describer, anchors, trained, worker.plan.settings.cold)
 
 
-def _from_text(worker: Worker, placer: Placer, items: Read, folded: Tensor) -> tuple[Estimates, Neighbours]:
-    """Place every item as if it were new, each worker its share. An anchor is not its own neighbour."""
-    texts, advance = worker.plan.items.texts, worker.reporter.stage("Finding similar texts")
-    own = torch.full((len(texts),), -1).index_put_((placer.anchors,), torch.arange(len(placer.anchors)))
-    batches = torch.arange(len(texts)).split(PLACED_AT_ONCE)
+def _from_text(worker: Worker, placer: Placer, items: Read, folded: Tensor) -> tuple[Estimates, Neighbours, Neighbours]:
+    """Every item's estimates as if it were new, and its lexical and collaborative neighbours.
+
+    Each worker places its share. An anchor is not its own neighbour.
+    """
+    count, advance = len(items.texts), worker.reporter.stage("Finding similar texts")
+    own = torch.full((count,), -1).index_put_((placer.anchors,), torch.arange(len(placer.anchors)))
+    batches = torch.arange(count).split(PLACED_AT_ONCE)
     share, placed = worker.group.share(len(batches)), []
     for rows in batches[share.start : share.stop]:
         some = items.take(rows)
+        estimates = placer.estimates(some, folded[rows], own[rows])
         lexical = placer.lexical_neighbours(some.texts, own[rows])
-        placed.append((placer.estimates(some, folded[rows], own[rows]), lexical))
+        placed.append((estimates, lexical, _liked_together(placer, rows, estimates.similar)))
         advance(len(placed) / len(share))
-    estimates, neighbours = zip(*worker.group.chained(placed), strict=True)
-    return Estimates(*map(torch.cat, zip(*estimates, strict=True))), Neighbours(
-        *map(torch.cat, zip(*neighbours, strict=True))
-    )
+    all_estimates, all_lexical, all_together = zip(*worker.group.chained(placed), strict=True)
+    return Estimates(*_joined(all_estimates)), Neighbours(*_joined(all_lexical)), Neighbours(*_joined(all_together))
+
+
+def _liked_together(placer: Placer, rows: Tensor, similar: Neighbours) -> Neighbours:
+    """A warm item's own, and for a cold one those of `similar` texts."""
+    near, weights = placer.trained.together.rows[rows].int(), placer.trained.together.weights[rows]
+    if (cold := placer.trained.likes[rows] == 0).any():
+        near[cold], weights[cold] = placer.collaborative_neighbours(
+            Neighbours(similar.rows[cold], similar.weights[cold])
+        )
+    return Neighbours(near, weights)
+
+
+def _joined(batches: Sequence[tuple[Tensor, ...]]) -> list[Tensor]:
+    return [torch.cat(column) for column in zip(*batches, strict=True)]

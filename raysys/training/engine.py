@@ -43,8 +43,8 @@ class Engine:
         optimiser = torch.optim.AdamW(self.trained.values(), weight_decay=decay, fused=True)
         self.engine: Any = deepspeed.initialize(model=network, optimizer=optimiser, config=config)[0]
 
-    def __call__(self, items: object, most: int) -> Tensor:
-        vectors = self.engine(items, most)
+    def __call__(self, *inputs: object) -> Tensor:
+        vectors = self.engine(*inputs)
         if vectors.requires_grad:
             # DeepSpeed averages the workers' gradients, but the objective is the sum of their losses.
             vectors = vectors.clone()
@@ -75,13 +75,14 @@ class Engine:
             for key in MOMENTS
         }
 
-    def restore(self, weights: Tensors, moments: Tensors, steps: int, stand_in: Tensor | list[str]) -> None:
+    def restore(self, weights: Tensors, moments: Tensors, steps: int, stand_in: tuple[object, ...]) -> None:
+        """`stand_in` are any inputs of the network."""
         from deepspeed.utils import safe_set_full_fp32_param, safe_set_full_optimizer_state
 
         for name, parameter in self.trained.items():
             safe_set_full_fp32_param(parameter, weights[name].to(self.engine.device))
         # A step that changes nothing creates Adam's state, and copies the master weights into the network.
-        self.step(0 * self(stand_in, 1).sum(), rate=0.0)
+        self.step(0 * self(*stand_in).sum(), rate=0.0)
         for name, parameter in self.trained.items():
             for key in MOMENTS:
                 safe_set_full_optimizer_state(parameter, moments[f"{key}.{name}"].to(self.engine.device), key)

@@ -73,9 +73,13 @@ def run_epochs(
         checkpoints.restore(learner, len(epochs), len(epochs) * steps)
         worker.reporter.say(f"Resuming after epoch {len(epochs)}")
     scheduled, peak = (1, WARM_START_RATE) if worker.previous else (settings.train.epochs, 1.0)
+    frozen = max(0, scheduled - (settings.train.tuned_epochs or scheduled))
     first, advance = len(epochs), worker.reporter.stage("Training")
     while len(epochs) < last and len(epochs) - best_epoch(epochs) < settings.train.patience:
         started, done, seen, total = time.monotonic(), len(epochs), 0, 0.0
+        learner.is_frozen = done < frozen
+        if done == frozen > first:  # the steps get far slower
+            first, advance = done, worker.reporter.stage("Tuning the encoder")
         seed = int(np.random.SeedSequence([settings.seed, done]).generate_state(1)[0])
         torch.manual_seed(seed + worker.group.rank)
         for step, batch in enumerate(stream(samples, size, seed, worker.rows), done * steps):

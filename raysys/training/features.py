@@ -1,7 +1,7 @@
 """Reading every item's text, once for each encoder."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -50,25 +50,36 @@ def encode_items(worker: Worker, checkpoint: Location) -> EncodedItems:
     share = worker.group.share(len(features))
     cut = sum(worker.group.everyone(network.encoder.count_cut(worker.plan.items.texts[share.start : share.stop])))
     with torch.no_grad():
-        return EncodedItems(features, network.head(features.to(worker.device)).cpu(), weights, cut)
+        return EncodedItems(features, network.head(head_inputs(worker, features)).cpu(), weights, cut)
+
+
+def head_inputs(worker: Worker, features: Tensor) -> Tensor:
+    """From the `features` of the items' encoder, on the worker's device."""
+    if worker.plan.settings.head.both_encoders:
+        features = torch.cat([features, _profile_features(worker, partial(_profile_encoder, worker))], 1)
+    return features.to(worker.device)
 
 
 def encode_meaning(worker: Worker) -> Meaning:
-    settings, previous = worker.plan.settings, worker.previous
-
-    @cache
-    def encoder() -> Encoder:
-        return frozen_encoder(settings.profile_encoder, worker.device, Verdict.read(worker.verdicts, "profiles"))
-
-    starts_from_adapters = previous and settings.encoder.lora.rank
-    if settings.profile_encoder == settings.encoder.without_adapters() and not starts_from_adapters:
-        features = starting_features(worker)
-    else:
-        known = previous.profile_features if previous else dict
-        features = _features(worker, worker.plan.work / "meaning.safetensors", encoder, known)
+    encoder = cache(partial(_profile_encoder, worker))
+    features = _profile_features(worker, encoder)
     standardiser = Standardiser.fit(features)
     vectors = standardiser(features) * torch.from_numpy(worker.has_text)[:, None]
     return Meaning(vectors, standardiser.lengths(features), ProfileEncoder(encoder, standardiser))
+
+
+def _profile_encoder(worker: Worker) -> Encoder:
+    verdict = Verdict.read(worker.verdicts, "profiles")
+    return frozen_encoder(worker.plan.settings.profile_encoder, worker.device, verdict)
+
+
+def _profile_features(worker: Worker, encoder: Callable[[], Encoder]) -> Tensor:
+    settings, previous = worker.plan.settings, worker.previous
+    starts_from_adapters = previous and settings.encoder.lora.rank
+    if settings.profile_encoder == settings.encoder.without_adapters() and not starts_from_adapters:
+        return starting_features(worker)
+    known = previous.profile_features if previous else dict
+    return _features(worker, worker.plan.work / "meaning.safetensors", encoder, known)
 
 
 def starting_features(worker: Worker) -> Tensor:

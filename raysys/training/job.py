@@ -6,7 +6,7 @@ from raysys.backbone.imported import Imported
 from raysys.cluster.session import ray_session
 from raysys.config import EncoderSettings, RerankSettings, Settings, load_settings
 from raysys.config.verbs import Train
-from raysys.encoders.choice import choose_encoder
+from raysys.encoders.choice import choose_encoders
 from raysys.encoders.hub import fetch
 from raysys.errors import InputError
 from raysys.model.folder import MANIFEST, Manifest, ModelFolder, open_model, read_manifest
@@ -36,8 +36,8 @@ def run_training(arguments: Train) -> ModelFolder:
         _check_warm_start(previous.manifest, settings, inputs.imported)
     if not inputs.logs:
         _check_without_log(arguments, settings, out)
-    encoder, why = choose_encoder(settings.encoder.model, [item.text or "" for item in inputs.catalogue.items])
-    settings = _with_revisions(settings.with_values({"encoder.model": encoder}))
+    settings, why = choose_encoders(settings, [item.text or "" for item in inputs.catalogue.items])
+    settings = _with_revisions(settings)
     console.print(why)
 
     with work_folder(out, arguments.resume) as work:

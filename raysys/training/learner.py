@@ -40,16 +40,17 @@ class Learner:
         self,
         engine: Engine,
         vocabulary: Vocabulary,
-        features: Tensor | None,
+        features: Tensor,
         teacher: Tensor | None,
         settings: Settings,
         origins: Origins | None = None,
     ) -> None:
-        """`features` [items, f] stand in for a frozen encoder. `teacher` [items, width] guides the item vectors."""
+        """`features` [items, f] are the head's first inputs. `teacher` [items, width] guides the item vectors."""
         self.engine, self.vocabulary, self.features, self.teacher = engine, vocabulary, features, teacher
         self.settings, self.origins = settings, origins
         self.group: Group = engine.group
         self.device = vocabulary.vectors.device
+        self.is_frozen = False  # whether adapters wait, and the `features` stand in for their encoder
 
     def step(self, batch: ItemBatch, schedule: float) -> float:
         """Update everything at `schedule` times the peak rates, and return the loss before the update."""
@@ -74,13 +75,15 @@ class Learner:
         share = self.group.share(len(batch.items))
         return slice(share.start, share.stop)
 
-    def _inputs(self, items: np.ndarray, texts: list[str]) -> Tensor | list[str]:
-        return texts if self.features is None else self.features[items.tolist()]
+    def _inputs(self, items: np.ndarray, texts: list[str], most: int) -> tuple[object, ...]:
+        """The network's arguments."""
+        features, encoder = self.features[items.tolist()], self.engine.network.encoder
+        return (features, most) if encoder is None or self.is_frozen else (texts, most, features[:, encoder.width :])
 
     def _distribution(self, batch: ItemBatch, origins: Origins | None) -> tuple[Tensor, Tensor]:
         """The vectors of this worker's items, and its part of the distribution loss."""
         mine, count = self._mine(batch), len(batch.items)
-        own = self.engine(self._inputs(batch.items[mine], batch.texts[mine]), -(-count // self.group.size))
+        own = self.engine(*self._inputs(batch.items[mine], batch.texts[mine], -(-count // self.group.size)))
         vectors, (positives, strengths) = self.group.gather(own, count), self._positives(batch.likes)
         if origins:
             if batch.kept is not None:
@@ -104,5 +107,5 @@ class Learner:
         return Positives(items[kept], users[kept], weights[kept] / chance[kept]), strengths[kept]
 
     def restore(self, weights: Tensors, moments: Tensors, users: Tensors, steps: int) -> None:
-        self.engine.restore(weights, moments, steps, self._inputs(np.zeros(1, int), ["-"]))
+        self.engine.restore(weights, moments, steps, self._inputs(np.zeros(1, int), ["-"], 1))
         self.vocabulary.restore(users, steps)

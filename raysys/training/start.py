@@ -20,7 +20,7 @@ from raysys.platform.ranges import slices
 from raysys.platform.rows import Tensors, load_tensors, read_rows, save_tensors, under, write_rows
 from raysys.training.backbone import fit_embeddings
 from raysys.training.engine import Engine
-from raysys.training.features import starting_features
+from raysys.training.features import head_inputs, starting_features
 from raysys.training.learner import Learner
 from raysys.training.warm import BLOCK, mean_of_liked, starting_bias
 from raysys.training.worker import Worker
@@ -31,7 +31,7 @@ CALIBRATION_ITEMS = 1 << 15
 def start(worker: Worker, ids: pd.Index, likes: sparse.csr_array, folder: Location) -> Learner:
     """`likes` [this worker's users, items] are the fitted ones."""
     settings, device, previous = worker.plan.settings, worker.device, worker.previous
-    features = starting_features(worker).to(device)
+    features = head_inputs(worker, starting_features(worker))
     needs_teacher = settings.vocabulary.needs_teacher and not previous
     teacher = _teacher(worker, likes, folder / "teacher") if needs_teacher else None
     earlier_weights = load_tensors(previous.model.saved.files / ENCODER) if previous else {}
@@ -46,7 +46,7 @@ def start(worker: Worker, ids: pd.Index, likes: sparse.csr_array, folder: Locati
     dtype = worker.dtype if encoder or device.type == "cuda" else torch.float32
     engine = Engine(Network(encoder, head), settings.train, dtype, device, worker.group)
     guide = teacher.items.to(device) if teacher and settings.vocabulary.guiding else None
-    return Learner(engine, vocabulary, None if encoder else features, guide, settings, origins)
+    return Learner(engine, vocabulary, features, guide, settings, origins)
 
 
 def _head(worker: Worker, features: Tensor, likes: sparse.csr_array, earlier_weights: Tensors) -> Head:

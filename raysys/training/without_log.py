@@ -21,7 +21,7 @@ from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals import WITHOUT_A_LOG
 from raysys.training.backbone import Backbone
 from raysys.training.catalogue import FoldedAudiences, build_catalogue
-from raysys.training.features import encode_items, encode_meaning, starting_features
+from raysys.training.features import encode_items, encode_meaning, head_inputs, starting_features
 from raysys.training.trends import LogInTime
 from raysys.training.user_files import Likes
 from raysys.training.worker import Worker
@@ -32,7 +32,7 @@ def describe_catalogue(worker: Worker) -> None:
     plan, settings = worker.plan, worker.plan.settings
     count, width, untrained = len(plan.items.ids), settings.backbone.width, plan.work / "untrained"
     torch.manual_seed(settings.seed)
-    head = Head(starting_features(worker).shape[1], settings.vocabulary.width, settings.head)
+    head = Head(head_inputs(worker, starting_features(worker)).shape[1], settings.vocabulary.width, settings.head)
     worker.write_once(untrained / files.ENCODER, lambda: prefixed("head.", head.state_dict()))
     items, meaning = encode_items(worker, untrained), encode_meaning(worker)
 

@@ -80,6 +80,21 @@ def test_the_paper_preset_on_a_causal_model(local_ray, shop, tiny, tmp_path):
     assert top["score"] == pytest.approx(float(item @ torch.tensor(user)), rel=1e-4)
 
 
+def test_the_best_preset_reads_both_encoders_and_places_new_items_as_it_did_cold_ones(
+    local_ray, shop, small, tiny, tmp_path
+):
+    values = small | {"profiles.model": tiny["gpt2"], "ranking.steps": 4, "train.epochs": 2, "train.workers": 1}
+    trained = raysys.train(*shop, tmp_path / "model", config="best", settings=values, quiet=True)
+    catalogue = trained.loaded.catalogue
+    cold = catalogue.cold.nonzero()[:5, 0]
+    texts = [catalogue.texts[row] for row in cold]
+    features, vectors = trained.loaded.network(texts)
+    assert features.shape[1] == catalogue.columns.features.base.shape[1] + catalogue.columns.meaning.base.shape[1]
+    np.testing.assert_allclose(vectors, catalogue.columns.vectors.base[cold], atol=1e-3)
+    embedded = trained.embed(pd.DataFrame({"item_id": list("abcde"), "title": texts}))
+    np.testing.assert_allclose(np.stack(embedded["embedding"]), catalogue.columns.embeddings.base[cold], atol=1e-3)
+
+
 def test_a_folder_that_is_not_a_model_is_refused_before_training(shop, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="not a model folder"):

@@ -72,8 +72,11 @@ def reference(plan, start, batches):
     """Eq. 11-14 written out densely, with torch's own optimiser, one unpadded text at a time."""
     settings = plan.settings
     encoder = load_encoder(settings.encoder)
+    frozen = encoder.encode(plan.items.texts).clone()
+    beside = frozen if settings.head.both_encoders else frozen[:, :0]
     add_adapters(encoder.model, settings.encoder.lora)
-    network = torch.nn.ModuleDict({"encoder": encoder, "head": Head(encoder.width, 8, settings.head)})
+    head = Head(encoder.width + beside.shape[1], 8, settings.head)
+    network = torch.nn.ModuleDict({"encoder": encoder, "head": head})
     network.load_state_dict(load_file(start / "encoder.safetensors"), strict=False)
     network.eval()
     users = {
@@ -87,7 +90,10 @@ def reference(plan, start, batches):
     losses = []
     for step, items in enumerate(batches):
         tokens = encoder.tokenize([plan.items.texts[item] for item in items])
-        vectors = network["head"](torch.cat([encoder([row]) for row in tokens]))
+        features = torch.cat([encoder([row]) for row in tokens])
+        if settings.train.tuned_epochs and step < len(batches) / EPOCHS:
+            features = frozen[items] + 0 * features
+        vectors = head(torch.cat([features, beside[items]], 1))
         log_p, counts = (vectors @ users["vectors"].T + users["bias"]).log_softmax(1), likes[items].sum(1)
         per_item = -(log_p * likes[items]).sum(1) / counts
         loss = (per_item * counts.sqrt()).sum() / counts.sqrt().sum() + 2 * (vectors - teacher[items]).square().mean()
@@ -115,8 +121,11 @@ def prepared(local_ray, shop, tmp_path_factory):
         return log, texts, item_samples(log, Holdout("given"))
 
 
-@pytest.mark.parametrize(("workers", "family"), [(1, "gpt2"), (2, "llama"), (3, "bert")])
-def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers, family):
+AS_IN_BEST = {"head.both_encoders": True, "train.tuned_epochs": 1}
+
+
+@pytest.mark.parametrize(("workers", "family", "more"), [(1, "gpt2", {}), (2, "llama", AS_IN_BEST), (3, "bert", {})])
+def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers, family, more):
     log, texts, samples = prepared
     settings = (
         Settings()
@@ -128,6 +137,7 @@ def test_workers_and_stages_match_one_process(prepared, tiny, tmp_path, workers,
                 "train": {"epochs": EPOCHS, "batch_size": BATCH, "precision": "float32", "user_learning_rate": 2e-3},
             }
         )
+        .with_values(more)
         .sized(log.users)
     )
     plan = Plan(settings, tmp_path, log.folder, log.users, texts, np.full(len(texts.ids), np.nan), "cpu", 1)
