@@ -39,8 +39,10 @@ class Head(nn.Module):
             standard = (features - self.centre) / self.spread
             variance, axes = torch.linalg.eigh((standard.T @ standard).double() / len(standard))
             width = min(len(self.projection), len(variance))
+            # Few texts leave most axes almost empty by chance, and a new text will not.
+            least = torch.maximum(variance[-1] * 1e-4, variance.mean() * len(variance) / len(standard)) + 1e-12
             # Half-way to whitening: minor axes gain weight, but noise is not blown up.
-            top = (axes * variance.clamp(min=variance[-1] * 1e-4 + 1e-12) ** -0.25).flip(1)[:, :width].float()
+            top = (axes * variance.clamp(min=least) ** -0.25).flip(1)[:, :width].float()
             top /= (standard @ top).std().clamp(min=1e-6)
             self.projection.copy_(pad(top.T, (0, 0, 0, len(self.projection) - width)))
 
