@@ -2,7 +2,7 @@
 encoder:
   model: HuggingFaceTB/SmolLM2-135M
   lora: {rank: 16, alpha: 128, layers: 8}
-profiles: {model: auto-small}
+profiles: {model: auto}
 head: {both_encoders: true}
 train:
   epochs: 3

@@ -19,6 +19,7 @@ from raysys.serving.keys import Keys
 from raysys.serving.listener import bound
 
 QUIET = {"log_level": "ERROR", "enable_access_log": False}
+SHUTDOWN_WAITS = 3  # each returns after 30 s, though a replica that is still starting can keep Serve up for longer
 
 
 @contextmanager
@@ -68,7 +69,8 @@ def _deployed(arguments: ServiceArguments, host: str, port: int) -> Iterator[Non
             messages().print(f"Model {active.name} from {active.source}{swapped}. Database: {database}")
             yield
         finally:
-            serve.shutdown()
+            for _ in range(SHUTDOWN_WAITS):
+                serve.shutdown()
             with suppress(UnavailableError):
                 _tidy(read_state(database), arguments)
             database.engine.dispose()

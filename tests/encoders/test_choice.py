@@ -22,7 +22,7 @@ def test_english_with_a_few_foreign_or_empty_titles_keeps_its_encoder():
     assert [choose_encoder(it, titles)[0] for it in ("auto", "auto-small")] == [ITEM_ENCODER, PROFILE_ENCODER]
 
 
-@pytest.mark.parametrize(("preset", "second"), [("best", SECOND_ENCODER), ("llm", PROFILE_ENCODER)])
+@pytest.mark.parametrize(("preset", "second"), [("best", SECOND_ENCODER), ("llm", ITEM_ENCODER)])
 def test_the_second_encoder_goes_by_the_language_too(preset, second):
     spanish, settings = generate_in("spanish")[1]["title"].tolist(), load_settings(preset)
     assert choose_encoders(settings, ENGLISH)[0].profile_encoder.model == second
