@@ -72,7 +72,7 @@ def reference(plan, start, batches):
     """Eq. 11-14 written out densely, with torch's own optimiser, one unpadded text at a time."""
     settings = plan.settings
     encoder = load_encoder(settings.encoder)
-    frozen = encoder.encode(plan.items.texts).clone()
+    frozen = load_file(plan.work / "features.safetensors")["features"]
     beside = frozen if settings.head.both_encoders else frozen[:, :0]
     add_adapters(encoder.model, settings.encoder.lora)
     head = Head(encoder.width + beside.shape[1], 8, settings.head)
