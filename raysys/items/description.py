@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from raysys.index.words import search_words
@@ -37,8 +38,9 @@ class Describer:
 
         An encoder blurs such words, as a platform, a size or a year.
         """
-        self.tfidf = TfIdf(anchors, analyzer=terms_of)
-        self.terms = self._commonest_terms() if terms is None else terms
+        self.tfidf = TfIdf(analyzer=terms_of)
+        weighed = self.tfidf.fit(anchors)
+        self.terms = _commonest_terms(weighed) if terms is None else terms
 
     def __call__(self, items: Read) -> Tensor:
         """[items, width], of length 1 at most."""
@@ -46,5 +48,6 @@ class Describer:
         parts = items.features * FEATURES_SHARE**0.5, items.meaning * MEANING_SHARE**0.5, terms * TERMS_SHARE**0.5
         return torch.cat(parts, 1)
 
-    def _commonest_terms(self) -> Tensor:
-        return torch.from_numpy(np.argsort(-self.tfidf.anchors.getnnz(axis=0), kind="stable")[:TERMS].copy())
+
+def _commonest_terms(weighed: sparse.csr_matrix) -> Tensor:
+    return torch.from_numpy(np.argsort(-weighed.getnnz(axis=0), kind="stable")[:TERMS].copy())

@@ -61,8 +61,8 @@ class Lexicon:
     """TF-IDF of character 4-grams, which catches names and codes in any script."""
 
     def __init__(self, anchors: list[str]) -> None:
-        self.tfidf = TfIdf(anchors, analyzer="char_wb", ngram_range=(4, 4))
-        self.by_gram = self.tfidf.anchors.T.tocsr()
+        self.tfidf = TfIdf(analyzer="char_wb", ngram_range=(4, 4))
+        self.by_gram = self.tfidf.fit(anchors).T.tocsr()
 
     def neighbours(self, texts: list[str], own: Tensor) -> Neighbours:
         cosines = (self.tfidf(texts) @ self.by_gram).toarray()
