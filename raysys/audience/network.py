@@ -1,6 +1,5 @@
 """The encoder and the head together: what DeepSpeed trains, and what serving loads."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ PIECE = 16  # texts that are padded to one length in training
 
 
 class Network(nn.Module):
-    """Items to vectors. In place of texts it takes features that were computed once."""
+    """Items to vectors."""
 
     def __init__(self, encoder: Encoder | None, head: Head) -> None:
         super().__init__()
@@ -34,10 +33,14 @@ class Network(nn.Module):
             module.training = mode and (not name.startswith("encoder") or "lora_dropout" in name)
         return self
 
-    def forward(self, items: Tensor | list[str], most: int, beside: Tensor | None = None) -> Tensor:
-        """Vectors [items, width] of at most `most` items. The head reads any features `beside` the encoder's."""
-        features = items if isinstance(items, Tensor) else self._encode(items, most)
-        return self.head(features if beside is None else torch.cat([features, beside], 1))
+    def forward(self, features: Tensor, most: int, texts: list[str] | None = None) -> Tensor:
+        """Vectors [items, width] of at most `most` items, from `features` that were computed once.
+
+        An encoder reads any `texts` anew. Its own features come first, and those of another beside it stay.
+        """
+        if texts is not None and self.encoder is not None:
+            features = torch.cat([self._encode(texts, most), features[:, self.encoder.width :]], 1)
+        return self.head(features)
 
     def _encode(self, items: list[str], most: int) -> Tensor:
         """Under ZeRO-3 all workers must make the same calls.
@@ -80,20 +83,15 @@ class Encoded(NamedTuple):
 class TrainedNetwork:
     """A saved network, with its adapters merged."""
 
-    def __init__(self, path: Location, settings: Settings, device: torch.device) -> None:
-        self.path, self.settings, self.device, weights = path, settings, device, load_tensors(path)
+    def __init__(self, path: Location, settings: Settings, device: torch.device, beside: Encoder | None = None) -> None:
+        """To read texts, a head of both encoders needs that of profiles `beside` its own."""
+        weights = load_tensors(path)
         verdict = Verdict.read(weights, "encoder") if settings.encoder.int8 else Verdict(int8=False)
         self.encoder = adapted_encoder(settings.encoder, weights, device).for_inference(verdict)
+        self.encoders = [self.encoder] if beside is None else [self.encoder, beside]
         self.head = Head(len(weights["head.centre"]), settings.vocabulary.width, settings.head).eval()
         self.head.load_state_dict(under("head.", weights))
         self.head.to(device)
-
-    @cached_property
-    def encoders(self) -> list[Encoder]:
-        """Those that the head reads."""
-        if not self.settings.head.both_encoders:
-            return [self.encoder]
-        return [self.encoder, trained_profile_encoder(self.path, self.settings, self.device)]
 
     @torch.no_grad()
     def __call__(self, texts: list[str]) -> Encoded:

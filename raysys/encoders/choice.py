@@ -14,19 +14,20 @@ NOT_ENGLISH = 0.3  # of the catalogue: from so much on, it needs a multilingual 
 
 def choose_encoders(settings: Settings, texts: Sequence[str]) -> tuple[Settings, str]:
     """The settings with both models named, and a line for the summary."""
-    items, why = choose_encoder(settings.encoder.model, texts)
-    profiles = settings.profiles.model and choose_encoder(settings.profiles.model, texts)[0]
+    wanted = settings.encoder.model, settings.profiles.model
+    share = share_not_english(texts) if FOR_ENGLISH.keys() & wanted else 0.0
+    items, why = choose_encoder(settings.encoder.model, share)
+    profiles = settings.profiles.model and choose_encoder(settings.profiles.model, share)[0]
     return settings.with_values({"encoder.model": items, "profiles.model": profiles}), why
 
 
-def choose_encoder(wanted: str, texts: Sequence[str]) -> tuple[str, str]:
-    """The model, and a line for the summary."""
+def choose_encoder(wanted: str, not_english: float) -> tuple[str, str]:
+    """The model for a catalogue with that share of other languages, and a line for the summary."""
     if wanted not in FOR_ENGLISH:
         return wanted, f"Encoder: {wanted}"
-    share = share_not_english(texts)
-    if share < NOT_ENGLISH:
+    if not_english < NOT_ENGLISH:
         return FOR_ENGLISH[wanted], f"Encoder: {FOR_ENGLISH[wanted]}, since the items are in English (encoder.model)"
-    reason = f"since about {share:.0%} of the items are not in English (encoder.model)"
+    reason = f"since about {not_english:.0%} of the items are not in English (encoder.model)"
     return MULTILINGUAL_ENCODER, f"Encoder: {MULTILINGUAL_ENCODER}, which is multilingual, {reason}"
 
 

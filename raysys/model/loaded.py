@@ -51,7 +51,14 @@ class LoadedModel:
     def network(self) -> TrainedNetwork:
         from raysys.audience.network import TrainedNetwork
 
-        return TrainedNetwork(self._unchanged.files / files.ENCODER, self.settings, self.device)
+        beside = self.profile_encoder if self.settings.head.both_encoders else None
+        return TrainedNetwork(self._unchanged.files / files.ENCODER, self.settings, self.device, beside)
+
+    @cached_property
+    def profile_encoder(self) -> Encoder:
+        from raysys.audience.network import trained_profile_encoder
+
+        return trained_profile_encoder(self._unchanged.files / files.ENCODER, self.settings, self.device)
 
     def load_shard(self, rows: range) -> UserShard:
         saved = self._unchanged
@@ -71,7 +78,7 @@ class LoadedModel:
     @cached_property
     def learned(self) -> Learned:
         """As it was trained. Its catalogue is never updated."""
-        return load_learned(self._unchanged, self.trained_items, self._load_profile_encoder)
+        return load_learned(self._unchanged, self.trained_items, lambda: self.profile_encoder)
 
     @property
     def catalogue(self) -> Catalogue:
@@ -84,7 +91,7 @@ class LoadedModel:
 
     def new_recommender(self) -> Recommender:
         """With a catalogue of its own to update."""
-        learned = load_learned(self._unchanged, self.trained_items, lambda: self.learned.profile_encoder.encoder)
+        learned = load_learned(self._unchanged, self.trained_items, lambda: self.profile_encoder)
         return Recommender(learned, self.recommender.scorer)
 
     @cached_property
@@ -133,8 +140,3 @@ class LoadedModel:
         else:
             meaning = profiles.meaning_of(texts)
         return Read(texts, standardiser(own), meaning)
-
-    def _load_profile_encoder(self) -> Encoder:
-        from raysys.audience.network import trained_profile_encoder
-
-        return trained_profile_encoder(self._unchanged.files / files.ENCODER, self.settings, self.device)

@@ -40,7 +40,8 @@ def _deployed(arguments: ServiceArguments, host: str, port: int) -> Iterator[Non
     from raysys.serving.startup import open_checked
 
     saved, database = open_checked(arguments)
-    fetch(saved.manifest.settings.encoder.model, saved.manifest.settings.encoder.revision)
+    for encoder in (saved.manifest.settings.encoder, saved.manifest.settings.profile_encoder):
+        fetch(encoder.model, encoder.revision)
     with claimed(database.file) if database.file else nullcontext(), ExitStack() as stack:
         database.migrate()
         earlier = read_state(database)

@@ -20,6 +20,7 @@ WARM_UP = 0.05
 WARM_START_RATE = 0.3
 SHUFFLE_BUFFER = 1 << 15
 VALIDATION_ITEMS = 4096
+TUNING = "Tuning the encoder"
 
 
 def schedule(step: int, steps: int) -> float:
@@ -74,12 +75,13 @@ def run_epochs(
         worker.reporter.say(f"Resuming after epoch {len(epochs)}")
     scheduled, peak = (1, WARM_START_RATE) if worker.previous else (settings.train.epochs, 1.0)
     frozen = max(0, scheduled - (settings.train.tuned_epochs or scheduled))
-    first, advance = len(epochs), worker.reporter.stage("Training")
+    first = len(epochs)
+    advance = worker.reporter.stage(TUNING if 0 < frozen <= first else "Training")
     while len(epochs) < last and len(epochs) - best_epoch(epochs) < settings.train.patience:
         started, done, seen, total = time.monotonic(), len(epochs), 0, 0.0
         learner.is_frozen = done < frozen
         if done == frozen > first:  # the steps get far slower
-            first, advance = done, worker.reporter.stage("Tuning the encoder")
+            first, advance = done, worker.reporter.stage(TUNING)
         seed = int(np.random.SeedSequence([settings.seed, done]).generate_state(1)[0])
         torch.manual_seed(seed + worker.group.rank)
         for step, batch in enumerate(stream(samples, size, seed, worker.rows), done * steps):

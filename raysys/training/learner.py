@@ -1,6 +1,6 @@
 """One optimisation step of Eq. 14 across the workers, and the validation loss."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,6 @@ from scipy import sparse
 from torch import Tensor
 
 from raysys.audience.leave_out import Origins
-from raysys.audience.network import Network
 from raysys.audience.vocabulary import Positives, Vocabulary, guiding_loss, pair_weights
 from raysys.config import Settings
 from raysys.data.columns import TEXT
@@ -78,8 +77,7 @@ class Learner:
 
     def _inputs(self, items: np.ndarray, texts: list[str], most: int) -> tuple[object, ...]:
         """The network's arguments."""
-        features, encoder = self.features[items.tolist()], cast(Network, self.engine.network).encoder
-        return (features, most) if encoder is None or self.is_frozen else (texts, most, features[:, encoder.width :])
+        return self.features[items.tolist()], most, None if self.is_frozen else texts
 
     def _distribution(self, batch: ItemBatch, origins: Origins | None) -> tuple[Tensor, Tensor]:
         """The vectors of this worker's items, and its part of the distribution loss."""

@@ -74,7 +74,8 @@ def test_adapters_train_on_those_features_and_merge_into_the_same(saved, family)
     encoder = load_encoder(settings).for_training()
     add_adapters(encoder.model, lora)
     network = Network(encoder, torch.nn.Identity()).train()
-    features = network(TEXTS, len(TEXTS))
+    inputs = torch.zeros(len(TEXTS), 0), len(TEXTS), TEXTS
+    features = network(*inputs)
     assert_close(features, alone(saved(family), family in CAUSAL))
 
     features[:, 0].sum().backward()
@@ -84,7 +85,7 @@ def test_adapters_train_on_those_features_and_merge_into_the_same(saved, family)
         parameter.data.normal_(std=0.03)
     merged = load_encoder(settings)
     load_adapters(merged.model, lora, under("model.", trained))
-    assert_close(merged.for_inference(None).encode(TEXTS), network(TEXTS, len(TEXTS)))
+    assert_close(merged.for_inference(None).encode(TEXTS), network(*inputs))
     assert (merged.encode(TEXTS) - features).abs().max() > 0.01
 
 
@@ -108,7 +109,8 @@ def test_workers_with_unequal_shares_call_a_model_that_cannot_batch_equally_ofte
         model.register_forward_hook(lambda *_: calls.append(1))
     for count in (1, 3):
         calls.clear()
-        assert len(network(TEXTS[:count], 3)) == len(cross_encoder([("tent", "easel")] * count, 3)) == count
+        vectors = network(torch.zeros(count, 0), 3, TEXTS[:count])
+        assert len(vectors) == len(cross_encoder([("tent", "easel")] * count, 3)) == count
         assert len(calls) == 6
 
 
