@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 import typer
 import yaml
 
 import raysys
 from raysys import Model
-from raysys.recommend.signals.text import word_scores
 
 K = 10
 LESSER_KNOWN = (2, 10)  # the fewest and the most likes
@@ -66,7 +66,7 @@ class Trial:
         return dict(pd.DataFrame(found).agg({name: "median" if "rank" in name else "mean" for name in found[0]}))
 
     def tag(self, text: str, tagged: set[str]) -> dict[str, float]:
-        learned = self.model.loaded.learned
+        learned, trained = self.model.loaded.learned, self.model.loaded.trained_items
         cosines = learned.catalogue.columns.meaning.products(learned.profile_encoder.meaning_of([text]))
         raw = learned.profile_encoder.standardiser.restore(
             learned.catalogue.columns.meaning.base, learned.catalogue.columns.meaning_lengths.base
@@ -74,7 +74,7 @@ class Trial:
         scores = {
             "centred cosine": cosines[0],
             "cosine": raw @ learned.profile_encoder.encoder.encode([text])[0] / raw.norm(dim=1),
-            "bm25": word_scores(learned, [text])[0],
+            "bm25": torch.from_numpy((trained.bm25.queries([text]) @ trained.words).toarray()[0]),
         }
         lists = {name: self.items.index[score.topk(K).indices.numpy()] for name, score in scores.items()}
         lists["raysys"] = pd.Index(self.model.recommend_one(k=K, profile=text)["item_id"])

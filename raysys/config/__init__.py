@@ -111,6 +111,9 @@ class RankingSettings(Section):
     blend: bool = Field(True, description="Blend several signals; false ranks by the backbone alone.")
     steps: int = Field(600, ge=1, description="Optimiser steps that fit the scorer.")
     sequence_epochs: int = Field(20, ge=1, description="Of the sequence model; a large log gets fewer.")
+    scored_whole: int = Field(
+        32_768, ge=0, description="In a catalogue of more items, a list scores only what the retrievers propose."
+    )
     spread: float = Field(
         0.0, ge=0, le=10, description="Trades accuracy for exposure: this times log likes is taken off."
     )

@@ -20,7 +20,7 @@ def random_scores(catalogue: Catalogue, users: UserContext, random: torch.Genera
 
 def popularity(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
     """Likes so far. Ties, and so all items without one, fall at random."""
-    return random_scores(catalogue, users, random).mul_(0.5).add_(users.moment.likes)
+    return random_scores(catalogue, users, random).mul_(0.5).add_(users.moment.standing().likes)
 
 
 def content_neighbours(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
@@ -46,9 +46,9 @@ def trending(
     half_life: float, head_start: float, catalogue: Catalogue, users: UserContext, random: torch.Generator
 ) -> Tensor:
     """Likes that fade. An item begins with `head_start` times the likes that a top item gets in a window."""
-    moment = users.moment
-    typical = moment.momentum[HALF_LIVES.index(1)].topk(min(10, len(catalogue))).values.mean() * np.log(2)
-    heat = moment.momentum[HALF_LIVES.index(half_life)] + head_start * typical * 0.5 ** (moment.exposures / half_life)
+    items = users.moment.standing()
+    typical = items.momentum[HALF_LIVES.index(1)].topk(min(10, len(catalogue))).values.mean() * np.log(2)
+    heat = items.momentum[HALF_LIVES.index(half_life)] + head_start * typical * 0.5 ** (items.exposures / half_life)
     return heat.expand(len(users), -1)
 
 

@@ -9,6 +9,8 @@ from raysys.evaluation.metrics import list_metrics
 from raysys.index.ranked import Ranked
 from raysys.items.catalogue import Catalogue
 
+DEPTH = 200  # of the lists that are diagnosed
+
 
 class Lists(NamedTuple):
     rows: np.ndarray  # [users, depth] item rows, best first, and -1 past a list's end

@@ -17,7 +17,7 @@ from raysys.evaluation.protocol import METRICS, MODEL, compare_systems
 from raysys.evaluation.verdict import NEW_ON_COLD, SHOWN_LIKES
 from raysys.index.ranked import Ranked, top_k
 from raysys.platform.ranges import slices
-from raysys.recommend.candidates import not_met
+from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.recommender import Recommender, users_a_batch
 
@@ -55,7 +55,7 @@ def _as_new(recommender: Recommender, known: UserContext) -> UserContext:
 
 def _systems(recommender: Recommender, users: UserContext, cold: torch.Tensor, k: int) -> dict[str, Ranked]:
     catalogue, random = recommender.catalogue, torch.Generator().manual_seed(0)
-    features, allowed = catalogue.columns.features, not_met(users, cold)
+    features, allowed = catalogue.columns.features, not_met(users, cold).of()
     baselines = {
         "random": random_scores(catalogue, users, random),
         "content_cosine": features.products(normalize(features.weighted_sums(users.likes))),

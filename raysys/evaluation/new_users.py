@@ -13,16 +13,16 @@ from raysys.data.columns import USER
 from raysys.data.history import History
 from raysys.evaluation.diagnosis import diagnose
 from raysys.evaluation.exposure import concentration
-from raysys.evaluation.lists import Items, Lists, Truth, most_liked
+from raysys.evaluation.lists import DEPTH, Items, Lists, Truth, most_liked
 from raysys.evaluation.metrics import interval
 from raysys.evaluation.statistics import compare
 from raysys.evaluation.verdict import NEW_USERS, Finding, outcome, standing
 from raysys.index.ranked import Ranked, top_k
 from raysys.platform.ranges import slices
-from raysys.recommend.candidates import not_met
+from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.recommender import Recommender
-from raysys.recommend.retrievers import DEPTH, propose
+from raysys.recommend.retrievers import propose
 
 if TYPE_CHECKING:
     from raysys.recommend.reranker import Reranker
@@ -51,7 +51,7 @@ class Trial:
             allowed = not_met(some, catalogue.available)
             scored = recommender.score(some, allowed, ListOptions(depth))
             proposals = propose(recommender.learned, some, recommender.scorer.signals, allowed, depth)
-            found["random"].append(top_k(torch.rand(allowed.shape, generator=random), allowed, k))
+            found["random"].append(top_k(torch.rand(allowed.hidden.shape, generator=random), allowed.of(), k))
             found["blend"].append(recommender.best(scored, ListOptions(depth)))
             found["union"].append(proposals.in_order(depth))
             for name, ranked in proposals.proposed.items():

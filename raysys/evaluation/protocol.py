@@ -17,7 +17,7 @@ from raysys.evaluation.statistics import compare
 from raysys.evaluation.verdict import ALL_USERS, KNOWN_USERS, UNSEEN_USERS
 from raysys.index.ranked import Ranked, top_k
 from raysys.platform.ranges import slices
-from raysys.recommend.candidates import not_met
+from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext
 from raysys.recommend.recommender import Recommender
 
@@ -79,7 +79,7 @@ def _systems(
     choices = [available & cold, available & ~cold, available]
     lists = recommender.rank_each(users, ListOptions(k), choices)
     yield MODEL, [Ranked(ranked.rows[own], ranked.scores[own]) for ranked, own in zip(lists, judged, strict=True)]
-    allowed = not_met(users, available)
+    allowed = not_met(users, available).of()
     for name, baseline in (BASELINES if replayed is None else BASELINES | TRENDING).items():
         scores = baseline(catalogue, users, random)
         yield name, [_best(scores, allowed, admitted, own, k) for admitted, own in zip(choices, judged, strict=True)]

@@ -12,6 +12,7 @@ from torch import Tensor
 from raysys.data.history import History
 from raysys.items.likes import Likes
 from raysys.items.moment import Moment
+from raysys.items.sorted_column import SortedColumn
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.users.fitted import FittedUsers
@@ -46,7 +47,7 @@ class Replay:
         """
         catalogue, random = self.learned.catalogue, np.random.default_rng(self.learned.settings.seed)
         trends, published, told = catalogue.trends, catalogue.published.whole().numpy(), 0
-        appears = Moment(catalogue, trends.plus(self.likes), np.inf, published).appeared
+        appears = Moment(catalogue, trends.plus(self.likes), np.inf, catalogue.published).standing().appeared
         in_order = self.events.where(self.events.time.argsort(kind="stable"))
         for number, (start, end) in enumerate(self._edges(period, count), 1):
             so_far = int(self.likes.time.searchsorted(start))
@@ -64,7 +65,7 @@ class Replay:
                 dates, has_come = published, (appears < end) | np.isnan(published)
             else:
                 dates, has_come = np.where(appears < start, published, start), appears < end
-            moment = Moment(catalogue, trends, np.nextafter(start, -np.inf), dates)
+            moment = Moment(catalogue, trends, np.nextafter(start, -np.inf), SortedColumn(torch.from_numpy(dates)))
             news, available = news._replace(user=chosen.searchsorted(news.user)), torch.from_numpy(has_come)
             yield Window(chosen, self.look_up(chosen), news, moment, catalogue.available & available, liked)
 

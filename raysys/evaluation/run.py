@@ -13,7 +13,7 @@ from raysys.errors import InputError
 from raysys.evaluation.audiences import audience_exposure, audience_precision
 from raysys.evaluation.diagnosis import diagnose, explain
 from raysys.evaluation.held_out import KNOWN, USERS_AT_ONCE, LaterEvents, Likes, held_out, truth_of
-from raysys.evaluation.lists import Items, Lists, Truth, most_liked
+from raysys.evaluation.lists import DEPTH, Items, Lists, Truth, most_liked
 from raysys.evaluation.new_on_cold import score_as_new, summarise_as_new
 from raysys.evaluation.new_users import evaluate_new_users, group_with, new_user_standings
 from raysys.evaluation.protocol import score_users, summarise, summarise_pooled
@@ -24,7 +24,6 @@ from raysys.model.loaded import LoadedModel
 from raysys.platform.ranges import slices
 from raysys.recommend.context import UserContext
 from raysys.recommend.recommender import Recommender
-from raysys.recommend.retrievers import DEPTH
 from raysys.users.fitted import FittedUsers
 
 if TYPE_CHECKING:

@@ -22,7 +22,8 @@ BIAS_SCALE = 8.0  # the bias is one more dimension, made small so that lists for
 SIMD_WIDTH = 16  # FAISS decodes this many dimensions at once
 
 
-def _widened(vectors: Tensor, last: Tensor) -> np.ndarray:
+def widened(vectors: Tensor, last: Tensor) -> np.ndarray:
+    """With one more dimension, and padding."""
     joined = torch.cat([vectors.float(), last[:, None]], 1)
     return pad(joined, (0, -joined.shape[1] % SIMD_WIDTH)).numpy()
 
@@ -51,8 +52,8 @@ class InvertedIndex(VectorIndex):
         own = faiss.IDSelectorRange(self.first, self.first + len(self.vectors), True)
         only = None if len(self.vectors) == self.lists.ntotal else own
         options = faiss.SearchParametersIVF(nprobe=probes, sel=only)  # type: ignore[call-arg]
-        widened = _widened(queries, torch.full((len(queries),), BIAS_SCALE))
-        found = torch.from_numpy(self.lists.search(widened, count, params=options)[1])
+        points = widened(queries, torch.full((len(queries),), BIAS_SCALE))
+        found = torch.from_numpy(self.lists.search(points, count, params=options)[1])
         rows, short = found - self.first, found[:, -1] < 0
         if short.any():
             rows[short] = self._candidates(queries[short], count, 4 * probes)
@@ -73,16 +74,16 @@ def build_index(vectors: Tensor, bias: Tensor, items: Tensor) -> tuple[InvertedI
 
     There is none if it would have to probe so many that a scan is as fast.
     """
-    training = _widened(vectors[: 1 << 17], bias[: 1 << 17] / BIAS_SCALE)
+    training = widened(vectors[: 1 << 17], bias[: 1 << 17] / BIAS_SCALE)
     count, width = 2 ** round(math.log2(len(vectors)) / 2), training.shape[1]
     lists: Any = faiss.index_factory(width, f"IVF{count},SQ8", faiss.METRIC_INNER_PRODUCT)
     lists.by_residual, lists.cp.min_points_per_centroid = False, 1
     lists.train(training)
     # The codes' range must cover the rare users whose bias is largest, since they are the likeliest hits.
     extremes = torch.stack([bias.min(), bias.max()]) / BIAS_SCALE
-    lists.sq.train(_widened(torch.stack([vectors.amin(0), vectors.amax(0)]), extremes))
+    lists.sq.train(widened(torch.stack([vectors.amin(0), vectors.amax(0)]), extremes))
     for block, offsets in zip(vectors.split(1 << 18), bias.split(1 << 18), strict=True):
-        lists.add(_widened(block, offsets / BIAS_SCALE))
+        lists.add(widened(block, offsets / BIAS_SCALE))
 
     index, queries = InvertedIndex(lists, vectors, bias), items[:: 1 + len(items) // TUNING_ITEMS]
     exact = index.exact_search(queries, TUNED_K)

@@ -1,4 +1,4 @@
-"""The one owner of items: their rows, texts, columns and attributes. They are few enough to copy to each process."""
+"""The one owner of items: their rows, texts, columns and attributes. Each process that ranks has all of them."""
 
 import copy
 import heapq
@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import pad
 
 from raysys.data.columns import TEXT
 from raysys.data.history import History
@@ -21,9 +22,13 @@ from raysys.data.patch import ItemPatch
 from raysys.errors import InputError
 from raysys.items.attributes import AttributeIndex
 from raysys.items.columns import Column, ItemColumns
+from raysys.items.expiries import Expiries
 from raysys.items.filters import ItemFilter
 from raysys.items.likes import KEPT, Likes
+from raysys.items.numbers import ItemNumbers
 from raysys.items.postings import Postings
+from raysys.items.search import Indexes, ItemSearch
+from raysys.items.sorted_column import SortedColumn
 from raysys.items.trained import TrainedItems
 from raysys.items.trends import Trends
 from raysys.items.updates import ItemUpdate, Placed
@@ -35,19 +40,22 @@ Layout = Callable[["Catalogue", np.ndarray], sparse.csr_array]  # from rows to t
 class Catalogue:
     """The rows of the trained items never move, since histories refer to them. Later ones are reused."""
 
-    def __init__(self, trained: TrainedItems, columns: ItemColumns[Tensor], trends: Trends) -> None:
-        self.trained, self.columns, self.trends = trained, ItemColumns(*map(Column, columns)), trends
-        self.published = Column(torch.tensor(trained.published))
-        # Likes know an item by a number that stays its own, also before it is posted and after it is removed.
-        self.numbers, self._later_numbers = Column(torch.arange(len(trained))), dict[str, int]()
+    def __init__(
+        self, trained: TrainedItems, columns: ItemColumns[Tensor], trends: Trends, indexes: Indexes | None = None
+    ) -> None:
+        self.trained, self.trends, self.numbers = trained, trends, ItemNumbers(trained)
+        self.popularity = SortedColumn(columns.popularity)
+        self.published = SortedColumn(torch.tensor(trained.published))
+        self.columns = ItemColumns(*map(Column, columns))._replace(popularity=self.popularity)
+        self.search = ItemSearch(len(trained), indexes or {})
         # The model was fitted on likes from before this time, and they have no part in its trends.
         self.trends_from = float(trends.all_likes().time[0]) if len(trends) >= KEPT else -math.inf
         self.ids: list[str] = list(trained.rows)
         self.texts: list[str] = trained.texts[TEXT].to_pylist()
         self._rows, self._free_rows = dict(trained.rows), list[int]()
-        self._listed_until = Column(torch.from_numpy(trained.listed_until()))
+        self._expiries, self._was_cold = Expiries(trained.listed_until()), columns.likes == 0
         self._trained_meaning: dict[int, np.ndarray] = {}  # of the warm items that have been given another text
-        self._written: dict[int, None] = {}  # the rows whose text has changed, in that order
+        self.written: dict[int, None] = {}  # the rows whose text has changed, in that order
         self._postings: dict[Layout, Postings] = {}
         self.moments: dict[tuple[Trends, float], Any] = {}  # the last that was asked for, until an item changes
 
@@ -72,7 +80,7 @@ class Catalogue:
     @property
     def cold(self) -> Tensor:
         """[items]: those that the model has no likes of."""
-        return self.columns.likes.whole() == 0
+        return pad(self._was_cold, (0, len(self) - len(self.trained)), value=True)
 
     @property
     def available(self) -> Tensor:
@@ -87,7 +95,7 @@ class Catalogue:
         """[queries, items], with the sparse vectors that `layout` gives the items. They follow every update."""
         if layout not in self._postings:
             self._postings[layout] = Postings(partial(layout, self), len(self.trained))
-            for row in self._written:
+            for row in self.written:
                 self._postings[layout].note_written(row)
         return self._postings[layout].products(queries, len(self), squash)
 
@@ -97,7 +105,7 @@ class Catalogue:
         named = np.full(len(self) + 1, wanted.among is None)
         named[self.rows(wanted.among or [])] = True
         named[self.rows(wanted.exclude)] = False
-        admitted = named[:-1] & self.available.numpy() & (self._listed_until.whole().numpy() > time.time())
+        admitted = named[:-1] & self.available.numpy() & self._expiries.unexpired(time.time())
         for condition in wanted.where:
             admitted &= self.attributes.passing(condition, len(self))
         return torch.from_numpy(admitted)
@@ -127,6 +135,7 @@ class Catalogue:
             return
         if update.embedding is not None and not is_warm:
             self.columns.embeddings.put(row, update.embedding)
+            self.search.note_written(row)
         if item.removed:
             self._remove(row)
         else:
@@ -139,39 +148,31 @@ class Catalogue:
     def after(self, events: History) -> Catalogue:
         """A view of the same items that has also observed these events."""
         view = copy.copy(self)
-        view._later_numbers, view.moments = dict(self._later_numbers), {}
+        view.numbers, view.moments = self.numbers.view(), {}
         view.observe(events)
         return view
 
     def likes_among(self, events: History) -> Likes:
         events = events.where((events.weight > 0) & (events.time >= self.trends_from))
         (user, users), (item, items) = pd.factorize(events.user), pd.factorize(events.item)
-        numbers = np.array([self._number_for(it) for it in items], np.int32)
+        numbers = np.array([self.numbers.of(it) for it in items], np.int32)
         return Likes.of(user_keys(users)[user], numbers[item], events.time, is_news=True)
 
     def forget(self, users: Sequence[str]) -> None:
         self.trends, self.moments = self.trends.without(user_keys(users)), {}
-
-    @property
-    def numbered(self) -> int:
-        return len(self.trained) + len(self._later_numbers)
-
-    def _number_for(self, item: str) -> int:
-        row = self.trained.rows.get(item)
-        return self._later_numbers.setdefault(item, self.numbered) if row is None else row
 
     def _row_for(self, item: str) -> int:
         """Its own, or else the first free one."""
         if item not in self._rows:
             row = heapq.heappop(self._free_rows) if self._free_rows else self._add_row()
             self._rows[item], self.ids[row] = row, item
-            self.numbers.put(row, self._number_for(item))
+            self.numbers.give_row(item, row)
         return self._rows[item]
 
     def _add_row(self) -> int:
         self.ids.append("")
         self.texts.append("")
-        for column in (*self.columns, self.numbers, self.published, self._listed_until):
+        for column in (*self.columns, self.numbers.by_row, self.published, self._expiries):
             column.add_row()
         return len(self) - 1
 
@@ -179,7 +180,8 @@ class Catalogue:
         self.texts[row] = text
         for name, value in placed.items():
             getattr(self.columns, name).put(row, value)
-        self._written[row] = None
+        self.written[row] = None
+        self.search.note_written(row)
         for postings in self._postings.values():
             postings.note_written(row)
 
@@ -190,7 +192,7 @@ class Catalogue:
 
     def _list(self, row: int, item: ItemPatch, *, can_be_scored: bool) -> None:
         self.attributes.put(row, item.fields)
-        self._listed_until.put(row, math.inf if item.expires is None else item.expires)
+        self._expiries.put(row, math.inf if item.expires is None else item.expires)
         self.published.put(row, math.nan if item.published is None else item.published)
         self.columns.available.put(row, can_be_scored)
 
@@ -198,6 +200,7 @@ class Catalogue:
         self.attributes.clear(row)
         self.columns.available.put(row, False)
         if row >= len(self.trained):
+            self.numbers.take_row(self.ids[row])
             del self._rows[self.ids[row]]
             self.ids[row] = self.texts[row] = ""
             heapq.heappush(self._free_rows, row)

@@ -8,9 +8,6 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from raysys.index.ranked import Ranked
-from raysys.index.vectors import VectorIndex
-
 FIRST_CAPACITY = 64
 
 
@@ -76,13 +73,15 @@ class Column:
         """Every row. With a delta this is a copy, so leave wide columns to the other methods."""
         return torch.cat([self.base, self.delta]) if self._later else self.base
 
-    def gather(self, rows: Tensor | np.ndarray) -> Tensor:
-        rows = torch.as_tensor(rows)
-        if not self._later:
-            return self.base[rows]
-        values, is_later = self.base[rows.clamp(max=len(self.base) - 1)], rows >= len(self.base)
-        values[is_later] = self.delta[rows[is_later] - len(self.base)]
-        return values
+    def gather(self, rows: Tensor | np.ndarray | None) -> Tensor:
+        """With None, every row."""
+        if rows is None:
+            return self.whole()
+        rows, base = np.asarray(rows), self.base.numpy()
+        values = base.take(rows, 0, mode="clip")
+        if self._later and (is_later := rows >= len(base)).any():
+            values[is_later] = self._reserved.numpy()[rows[is_later] - len(base)]
+        return torch.from_numpy(values)
 
     def products(self, queries: Tensor, rows: Tensor | None = None) -> Tensor:
         """The inner product of each query [queries, width] with its `rows` [queries, n], or else with every row."""
@@ -93,7 +92,7 @@ class Column:
                 torch.mm(queries, self.delta.T, out=products[:, len(self.base) :])
             return products
         products = _chosen_products(queries, self.base, rows.clamp(max=len(self.base) - 1))
-        if not self._later:
+        if not self._later or not (rows >= len(self.base)).any():
             return products
         of_later = _chosen_products(queries, self.delta, (rows - len(self.base)).clamp(min=0))
         return torch.where(rows < len(self.base), products, of_later)
@@ -102,16 +101,9 @@ class Column:
         """[n, width], from weights [n, items]."""
         if not self._later:
             return torch.from_numpy(weights @ self.base.numpy())
-        trained, later = weights[:, : len(self.base)], weights[:, len(self.base) :]
-        return torch.from_numpy(trained @ self.base.numpy() + later @ self.delta.numpy())
-
-    def nearest(self, queries: Tensor, k: int, allowed: Tensor) -> Ranked:
-        """By inner product, among the rows that are `allowed` [queries, items]."""
-        trained = len(self.base)
-        base = VectorIndex(self.base).search(queries, k, allowed[:, :trained])
-        delta = VectorIndex(self.delta).search(queries, k, allowed[:, trained:])
-        best = torch.cat([base.logits, delta.logits], 1).topk(min(k, len(self)))
-        return Ranked(torch.cat([base.rows, delta.rows + trained], 1).gather(1, best.indices), best.values)
+        rows, places = np.unique(weights.indices, return_inverse=True)
+        compact = sparse.csr_array((weights.data, places, weights.indptr), (weights.shape[0], len(rows)))
+        return torch.from_numpy(compact @ self.gather(rows).numpy())
 
 
 def _chosen_products(queries: Tensor, table: Tensor, rows: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from raysys.index.entries import places_of
 from raysys.index.words import search_words
 
 SAMPLED = 64  # of a theme's items, which tell how alike they are
@@ -23,6 +24,18 @@ class Themes:
         """[texts, themes]: 1 where the text has the word."""
         return sparse.csr_array(self._words.transform([*texts, ""])[:-1])
 
+    def members(self, theme: int) -> np.ndarray:
+        """The trained rows that have it, in order."""
+        return self._members.indices[self._members.indptr[theme] : self._members.indptr[theme + 1]]
+
+    def products(self, weights: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
+        """[n, m]: the `weights` [n, themes] summed over the themes that each of the `rows` [n, m] had in training."""
+        sums, wanted = np.zeros(rows.shape, np.float32), weights.tocoo()
+        for owner, theme, weight in zip(wanted.row, wanted.col, wanted.data, strict=True):
+            members = self.members(theme)
+            sums[owner] += weight * (places_of(members, rows[owner].astype(members.dtype)) >= 0)
+        return sums
+
     def shares(self, themes: np.ndarray) -> np.ndarray:
         """The chance that a like is of an item with that theme."""
         return self._shares[themes]
@@ -31,7 +44,7 @@ class Themes:
         """The mean cosine between a theme's items. It is near 0 for a word such as `the`."""
         found = np.zeros(len(themes))
         for place, theme in enumerate(themes):
-            rows = self._members.indices[self._members.indptr[theme] : self._members.indptr[theme + 1]]
+            rows = self.members(theme)
             vectors = meaning[rows[:: 1 + len(rows) // SAMPLED]]
             pairs = max(1, len(vectors) * (len(vectors) - 1))
             found[place] = (np.square(vectors.sum(0)).sum() - np.square(vectors).sum()) / pairs

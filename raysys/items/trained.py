@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from raysys.data.attributes import values_of
 from raysys.data.columns import EXPIRES, ITEM, PUBLISHED, REMOVED, TEXT, plain
@@ -15,6 +16,7 @@ from raysys.index.bm25 import Bm25
 from raysys.items.themes import Themes
 
 FIELDS = "fields"
+SAMPLED = 4096
 
 
 def publication_times(items: Sequence[ItemPatch]) -> np.ndarray:
@@ -76,6 +78,18 @@ class TrainedItems:
     @cached_property
     def bm25(self) -> Bm25:
         return Bm25(self.texts[TEXT].to_pylist())
+
+    @cached_property
+    def words(self) -> sparse.csr_array:
+        """BM25 weights [words, items]."""
+        return self.bm25.index(self.texts[TEXT].to_pylist())
+
+    @cached_property
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows drawn in proportion to their likes, and the log of how many items each stands for."""
+        expected = SAMPLED * (self.likes + 1) / (self.likes + 1).sum()
+        rows = np.unique(expected.cumsum().searchsorted(np.arange(SAMPLED) + 0.5))
+        return rows, -np.log(expected[rows].clip(max=1), dtype=np.float32)
 
     @cached_property
     def themes(self) -> Themes:

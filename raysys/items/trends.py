@@ -1,11 +1,13 @@
 """What the site's newest likes say: which items are rising, and who has liked what with what."""
 
-from functools import cached_property
+import math
 
 import numpy as np
 from scipy import sparse
 
+from raysys.index.entries import places_of
 from raysys.items.likes import KEPT, Likes, Pace
+from raysys.items.sorted_column import Admits, first_admitted
 from raysys.items.tally import HALF_LIVES, SEASON, Tally
 
 TAIL = 1 << 13  # likes that are added up again when one more comes
@@ -21,6 +23,7 @@ class Trends:
         """Every like of the `tail` is later than the `settled` ones."""
         self.pace, self.settled, self.tail = pace, settled, Tally(tail, pace.window, settled)
         self._earlier: Trends | None = None
+        self._hottest_in_tail: dict[float, np.ndarray] = {}
 
     @classmethod
     def of(cls, likes: Likes, pace: Pace) -> Trends:
@@ -68,45 +71,34 @@ class Trends:
     def likes_since(self, times: np.ndarray) -> np.ndarray:
         return self.settled.later_than(times) + self.tail.later_than(times)
 
+    def windows_since(self, times: np.ndarray) -> np.ndarray:
+        """Of the site's likes. What has no time is the oldest."""
+        return self.likes_since(np.nan_to_num(times, nan=-np.inf)) / self.pace.window
+
     @property
-    def items(self) -> int:
-        """More than the number of any item that it has a like of."""
-        return max(self.settled.items, self.tail.items)
+    def last_window_start(self) -> float:
+        """Any earlier time is a window ago, or more."""
+        count = math.ceil(self.pace.window)
+        times = np.append(self.settled.likes.time[-count:], self.tail.likes.time)
+        return float(times[-count]) if len(times) >= count else -math.inf
 
-    @cached_property
-    def momentum(self) -> np.ndarray:
-        """[HALF_LIVES, items]: the faded likes."""
-        fading = np.array([[self.settled.fading(len(self.tail), half_life)] for half_life in HALF_LIVES])
-        return self._padded(self.settled.momentum * fading) + self._padded(self.tail.momentum)
+    def of_items(self, numbers: np.ndarray) -> ItemTrends:
+        return ItemTrends(self.settled, self.tail, numbers)
 
-    @cached_property
-    def experience(self) -> np.ndarray:
-        """[items]: how much more the users who liked each of late had liked than most do, in logs."""
-        settled = self.settled.experience * self.settled.fading(len(self.tail), SEASON)
-        total, likes = (
-            self._padded(settled) + self._padded(self.tail.experience),
-            self.momentum[HALF_LIVES.index(SEASON)],
-        )
-        return (total - likes * total.sum() / max(likes.sum(), 1e-9)) / (likes + 1)
-
-    @cached_property
-    def news(self) -> np.ndarray:
-        return self._padded(self.settled.news) + self._padded(self.tail.news)
-
-    @cached_property
-    def comebacks(self) -> np.ndarray:
-        return self._padded(self.settled.comebacks) + self._padded(self.tail.comebacks)
-
-    @cached_property
-    def first_times(self) -> np.ndarray:
-        return np.fmin(self._padded(self.settled.first_times, np.nan), self._padded(self.tail.first_times, np.nan))
+    def hottest(self, half_life: float, admits: Admits, count: int) -> np.ndarray:
+        """Distinct numbers, among which are the `count` admitted ones with the most faded likes."""
+        if half_life not in self._hottest_in_tail:
+            heat = self.of_items(self.tail.items).momentum()[HALF_LIVES.index(half_life)]
+            self._hottest_in_tail[half_life] = self.tail.items[np.argsort(-heat)]
+        orders = self.settled.hottest(half_life), self._hottest_in_tail[half_life]
+        return np.union1d(*(first_admitted(order, admits, count) for order in orders))
 
     def peers(self, liked: sparse.csr_array, most: int, power: int) -> sparse.csr_array:
         """[n, users]: for weights of items [n, any number], a power of the cosines of the users who overlap `most`.
 
         Each counts by its lead over the last of them, so that a tie for that place decides nothing.
         """
-        overlaps = [_resized(liked, part.items) @ part.likers for part in (self.settled, self.tail)]
+        overlaps = [_by_place(liked, part) @ part.likers for part in (self.settled, self.tail)]
         peers = _resized(overlaps[0], self.tail.user_count) + overlaps[1]
         own_sizes = np.repeat(liked.power(2).sum(1), np.diff(peers.indptr))
         peers.data = (peers.data / np.sqrt(own_sizes * self.tail.sizes[peers.indices], dtype=np.float32)) ** power
@@ -116,19 +108,51 @@ class Trends:
         peers.eliminate_zeros()
         return peers
 
-    def liked_by(self, peers: sparse.csr_array, half_life: float) -> np.ndarray:
-        """[n, items]: the faded likes of weighted users [n, users]."""
-        liked = np.zeros((peers.shape[0], self.items), np.float32)
+    def liked_by(self, peers: sparse.csr_array, half_life: float) -> sparse.coo_array:
+        """[n, numbers]: the faded likes of weighted users [n, users]. An entry may repeat."""
+        parts = []
         for part, likes_since in ((self.settled, len(self.tail)), (self.tail, 0)):
-            found = _resized(peers, part.user_count) @ part.by_user(half_life)
-            users = np.repeat(np.arange(len(liked)), np.diff(found.indptr))
-            liked[users, found.indices] += found.data * part.fading(likes_since, half_life)
-        return liked
+            found = (_resized(peers, part.user_count) @ part.by_user(half_life)).tocoo()
+            parts.append((found.data * float(part.fading(likes_since, half_life)), found.row, part.items[found.col]))
+        weights, users, numbers = map(np.concatenate, zip(*parts, strict=True))
+        return sparse.coo_array((weights, (users, numbers)), (peers.shape[0], numbers.max(initial=0) + 1))
 
-    def _padded(self, values: np.ndarray, blank: float = 0) -> np.ndarray:
-        padded = np.full((*values.shape[:-1], self.items), blank, float)
-        padded[..., : values.shape[-1]] = values
-        return padded
+
+class ItemTrends:
+    """Of some items. Each value is shaped like their `numbers`."""
+
+    def __init__(self, settled: Tally, tail: Tally, numbers: np.ndarray) -> None:
+        self.settled, self.tail = settled, tail
+        self.in_settled, self.in_tail = places_of(settled.items, numbers), places_of(tail.items, numbers)
+
+    def momentum(self) -> np.ndarray:
+        """[HALF_LIVES, ...]: the faded likes."""
+        return np.stack([self._faded_likes(half_life) for half_life in HALF_LIVES])
+
+    def experience(self) -> np.ndarray:
+        """How much more the users who liked each of late had liked than most do, in logs."""
+        fading, likes = self.settled.fading(len(self.tail), SEASON), self._faded_likes(SEASON)
+        own = self.settled.experience[self.in_settled] * fading + self.tail.experience[self.in_tail]
+        total, all_likes = self.settled.season_totals * fading + self.tail.season_totals
+        return (own - likes * total / max(all_likes, 1e-9)) / (likes + 1)
+
+    def news(self) -> np.ndarray:
+        return self.settled.news[self.in_settled] + self.tail.news[self.in_tail]
+
+    def comebacks(self) -> np.ndarray:
+        return self.settled.comebacks[self.in_settled] + self.tail.comebacks[self.in_tail]
+
+    def first_times(self) -> np.ndarray:
+        return np.fmin(self.settled.first_times[self.in_settled], self.tail.first_times[self.in_tail])
+
+    def _faded_likes(self, half_life: float) -> np.ndarray:
+        kind, fading = HALF_LIVES.index(half_life), self.settled.fading(len(self.tail), half_life)
+        return self.settled.momentum[kind][self.in_settled] * fading + self.tail.momentum[kind][self.in_tail]
+
+
+def _by_place(by_number: sparse.csr_array, tally: Tally) -> sparse.csr_array:
+    places = places_of(tally.items, by_number.indices) % (len(tally.items) + 1)
+    return sparse.csr_array((by_number.data, places, by_number.indptr), (by_number.shape[0], len(tally.items) + 1))
 
 
 def _settled(times: np.ndarray) -> int:

@@ -12,7 +12,7 @@ from raysys.errors import InputError, describe, first_line
 from raysys.model.upgrade import manifest_from_format_2
 from raysys.platform.locations import Location, absolute, file_sizes
 
-OLDEST_FORMAT, FORMAT = 2, 7
+OLDEST_FORMAT, FORMAT = 2, 8
 MANIFEST = "manifest.json"
 USERS = "users"  # a folder of row ranges
 EVENTS = "events"  # another; format 2 has none
@@ -20,6 +20,7 @@ ENCODER = "encoder.safetensors"
 ITEMS = "items.parquet"
 FACTS = "facts.parquet"
 CATALOGUE = "catalogue.safetensors"
+INDEXES = "indexes"  # a folder with one for each searched column; only if the catalogue is large
 PLACEMENT = "placement.safetensors"
 SCORER = "scorer.safetensors"
 SEQUENCE = "sequence.safetensors"  # only if the log had an order

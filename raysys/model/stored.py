@@ -13,6 +13,7 @@ from raysys.items.catalogue import Catalogue
 from raysys.items.columns import ItemColumns
 from raysys.items.likes import NO_LIKES, Likes, Pace
 from raysys.items.placement import PlacementStatistics
+from raysys.items.search import INDEXED, Indexes
 from raysys.items.trained import TrainedItems
 from raysys.items.trends import Trends
 from raysys.model import folder as files
@@ -26,6 +27,7 @@ from raysys.recommend.next_likes import NextLikes
 from raysys.recommend.profiles import ProfileEncoder, ProfileTerms
 from raysys.recommend.scorer import Scorer
 from raysys.recommend.sequence import SequenceModel
+from raysys.recommend.slots import Slots
 
 if TYPE_CHECKING:
     from raysys.encoders.encoder import Encoder
@@ -39,6 +41,8 @@ def save_learned(learned: Learned, statistics: PlacementStatistics, folder: Loca
     save_tensors(columns, folder / files.CATALOGUE)
     save_parquet(learned.catalogue.trained.texts, folder / files.ITEMS)
     _save_trends(learned.catalogue.trends, folder)
+    for name, index in learned.catalogue.search.merged.indexes.items():
+        index.save(folder / _index_file(name))
     if learned.sequence:
         save_tensors(learned.sequence.state_dict(), folder / files.SEQUENCE)
 
@@ -68,15 +72,29 @@ def load_learned(saved: ModelFolder, trained: TrainedItems, profile_encoder: Cal
     columns, has_sequence = load_tensors(saved.files / files.CATALOGUE), files.SEQUENCE in saved.manifest.files
     if saved.manifest.format <= 4:  # these knew nothing of time
         columns |= {"first_liked": torch.zeros(len(trained)).double(), "sequence": torch.zeros(len(trained), 0)}
+    network = NextLikes.restored(under("next_likes.", next_likes))
     return Learned(
         saved.manifest.settings,
-        Catalogue(trained, ItemColumns(**columns, **meaning), _load_trends(saved)),
+        Catalogue(trained, ItemColumns(**columns, **meaning), _load_trends(saved), _load_indexes(saved)),
         FoldIn(placement["whiten_items"], Ridge(placement["from_items"])),
-        NextLikes.restored(under("next_likes.", next_likes)),
+        network,
+        Slots.of(columns["likes"], len(network.bias)),
         ProfileTerms(json.loads((saved.files / files.PROFILE_TERMS).read_bytes())),
         ProfileEncoder(profile_encoder, _standardiser(under("text.", next_likes))),
         SequenceModel.restored(load_tensors(saved.files / files.SEQUENCE)) if has_sequence else None,
     )
+
+
+def _index_file(column: str) -> str:
+    return f"{files.INDEXES}/{column}.faiss"
+
+
+def _load_indexes(saved: ModelFolder) -> Indexes:
+    if not (names := [name for name in INDEXED if _index_file(name) in saved.manifest.files]):
+        return {}
+    from raysys.index.directions import DirectionIndex
+
+    return {name: DirectionIndex.load(saved.files / _index_file(name)) for name in names}
 
 
 def _save_trends(trends: Trends, folder: Location) -> None:

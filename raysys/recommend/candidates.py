@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from raysys.index.entries import largest_entries
 from raysys.index.ranked import Ranked, top_k
-from raysys.recommend.context import UserContext
 
 FUSION_OFFSET = 60
 
@@ -20,30 +21,28 @@ class Candidates(NamedTuple):
     @classmethod
     def union(cls, proposed: Mapping[str, Ranked], items: int) -> Candidates:
         """Every proposed item once, in order of reciprocal rank fusion."""
-        lists = list(proposed.values())
-        fused = torch.zeros(len(lists[0].rows), items)
-        for ranked in lists:
-            fused.scatter_add_(1, ranked.rows, ranked.listed / (FUSION_OFFSET + torch.arange(ranked.rows.shape[1])))
-        top = fused.topk(min(items, sum(ranked.rows.shape[1] for ranked in lists)))
-        return cls(top.values > 0, top.indices, proposed)
+        rows = torch.cat([ranked.rows for ranked in proposed.values()], 1)
+        votes = torch.cat([it.listed / (FUSION_OFFSET + torch.arange(it.rows.shape[1])) for it in proposed.values()], 1)
+        users = torch.arange(len(rows)).repeat_interleave(rows.shape[1])
+        entries = sparse.coo_array((votes.ravel().numpy(), (users.numpy(), rows.ravel().numpy())), (len(rows), items))
+        fused = largest_entries(entries, rows.shape[1])
+        longest = max(1, int(fused.listed.sum(1).max()))
+        return cls(fused.listed[:, :longest], fused.rows[:, :longest].contiguous(), proposed)
+
+    @property
+    def row_numbers(self) -> Tensor:
+        """`rows`, or [1, items] for every item."""
+        return torch.arange(self.allowed.shape[1])[None] if self.rows is None else self.rows
 
     def pick(self, values: Tensor) -> Tensor:
-        """[users, n], from values of all items: [users, items], or [items] if they are the same for all users."""
-        values = values.expand(len(self.allowed), -1)
+        """[users, n], from values [users, items] of all items."""
         return values if self.rows is None else values.gather(1, self.rows)
 
     def best(self, scores: Tensor, k: int) -> Ranked:
-        """By catalogue row."""
+        """[users, k], by catalogue row."""
         top = top_k(scores, self.allowed, k)
-        return top if self.rows is None else Ranked(self.rows.gather(1, top.rows), top.scores)
+        return top if self.rows is None else Ranked(self.rows.gather(1, top.rows), top.scores).padded(k)
 
     def in_order(self, k: int) -> Ranked:
         """The first k, as the retrievers alone would rank them."""
         return self.best(-torch.arange(self.allowed.shape[1], dtype=torch.float32), k)
-
-
-def not_met(users: UserContext, admitted: Tensor) -> Tensor:
-    """[users, items]: the `admitted` [items] that are new to each user."""
-    allowed = admitted.repeat(len(users), 1)
-    allowed.numpy()[users.history.nonzero()] = False
-    return allowed

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
+from raysys.index.entries import entries_at
 from raysys.recommend import repeats, signals
+from raysys.recommend.allowed import Allowed
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
@@ -28,8 +31,8 @@ class Moments(NamedTuple):
     """A batch of users as they were at some moment, and what they liked after it."""
 
     users: UserContext
-    allowed: Tensor  # [users, items]
-    liked: Tensor  # [users, items]: how much each counts
+    allowed: Allowed
+    liked: sparse.csr_array  # [users, items]: how much each counts
     log_counts: tuple[float, float] = (0.0, 0.0)  # of the items that a warm and a cold candidate each stand for
 
 
@@ -55,8 +58,9 @@ def collect_examples(
     for moments in batches:
         candidates = retrieve(learned, moments.users, priors, moments.allowed, DEPTH)
         values = signals.compute(list(priors), learned, moments.users, candidates)
-        rough, liked = pilot.network(values) if pilot else _rough_scores(values, prior), candidates.pick(moments.liked)
-        is_cold, kinds = candidates.pick(learned.catalogue.cold), []
+        rough = pilot.network(values) if pilot else _rough_scores(values, prior)
+        liked = entries_at(moments.liked, candidates.rows)
+        is_cold, kinds = moments.users.moment.standing(candidates.rows).cold, []
         for belongs, log_count in zip((~is_cold, is_cold), moments.log_counts, strict=True):
             examples = _thinned(values, rough, liked, candidates.allowed & belongs, random)
             kinds.append(examples._replace(log_counts=examples.log_counts + log_count))
@@ -69,8 +73,9 @@ def collect_repeats(recommender: Recommender, batches: Iterable[Moments]) -> lis
     prior, random, found = torch.tensor(list(repeats.PRIORS.values())), torch.Generator().manual_seed(0), []
     for moments in batches:
         had, values, _ = recommender.describe_repeats(moments.users, recommender.catalogue.available, moments.allowed)
-        examples = _thinned(values, _rough_scores(values, prior), had.pick(moments.liked), had.allowed, random)
-        liked_instead = (moments.liked * moments.allowed).sum(1, keepdim=True)
+        liked_again = entries_at(moments.liked, had.rows)
+        examples = _thinned(values, _rough_scores(values, prior), liked_again, had.allowed, random)
+        liked_instead = torch.from_numpy(moments.allowed.among(moments.liked).sum(1)).float()[:, None]
         found.append(examples.beside(Examples(examples.signals[..., :1], 0 * liked_instead, liked_instead)))
     return found
 

@@ -13,7 +13,7 @@ SHOWN = 8  # the most likes that it reads
 EARLY = 12  # a user is new for about this many likes
 WIDTH = 128
 DROPOUT = 0.5
-BY_ITEM = ("liked", "wanted", "bias")  # the weights with a row for each item
+BY_ITEM = ("liked", "wanted", "bias")  # the weights with a row for each slot
 SOFTMAX_ITEMS = 4096  # beyond, the normaliser is sampled
 
 
@@ -23,6 +23,8 @@ def lateness_after(likes: np.ndarray) -> Tensor:
 
 
 class NextLikes(nn.Module):
+    """It knows items by their `Slots`."""
+
     def __init__(self, items: int, attributes: int) -> None:
         super().__init__()
         self.liked = nn.Parameter(0.05 * torch.randn(items, WIDTH))

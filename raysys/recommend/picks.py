@@ -3,11 +3,14 @@
 import math
 
 import numpy as np
+import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.index.entries import places_of
 from raysys.items.catalogue import Catalogue
 from raysys.items.likes import FEW_ARRIVALS, Pace
+from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
 
@@ -23,25 +26,38 @@ def has_picks(users: UserContext) -> np.ndarray:
     return users.is_new & (np.diff(users.likes.indptr) >= LEAST_PICKS)
 
 
-@once_per_batch
-def theme_fit(learned: Learned, users: UserContext) -> Tensor:
-    """[users, items]: the log of how much likelier each item is for the themes that it shares with the picks."""
-    fit = learned.catalogue.sparse_products(_themes_of, _theme_odds(learned.catalogue, users), squash=np.log1p)
+def theme_fit(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """[users, candidates]: the log of how much likelier each is for the themes that it shares with the picks."""
+    if candidates.rows is None:
+        fit = learned.catalogue.sparse_products(_themes_of, _theme_odds(learned, users), squash=np.log1p)
+    else:
+        fit = _shared_odds(learned.catalogue, _theme_odds(learned, users), candidates.rows.numpy()).log1p_()
     if users.moment.pace != Pace():
         return fit
     # Only a log with times teaches the scorer that a new item is no flop. Here a few that fit pass for hits.
-    is_fresh = users.moment.is_fresh & learned.catalogue.available
-    crowding = max(1, int(is_fresh.sum()) / FEW_ARRIVALS)
-    return fit + is_fresh * fit.clamp(max=max(0, HEAD_START - math.log(crowding)))
+    crowding = max(1, users.moment.fresh_count / FEW_ARRIVALS)
+    head_start = fit.clamp(max=max(0, HEAD_START - math.log(crowding)))
+    return fit + users.moment.standing(candidates.rows).is_fresh * head_start
 
 
-def _theme_odds(catalogue: Catalogue, users: UserContext) -> sparse.csr_array:
+def _shared_odds(catalogue: Catalogue, odds: sparse.csr_array, rows: np.ndarray) -> Tensor:
+    """[users, n], for each user's `rows` [users, n]. A text that came after training is read now."""
+    sums = catalogue.trained.themes.products(odds, rows)
+    later = np.array([row for row in np.unique(rows).tolist() if row in catalogue.written], int)
+    if len(later):
+        of_later, places = (odds @ _themes_of(catalogue, later)).toarray(), places_of(later, rows)
+        sums = np.where(places >= 0, np.take_along_axis(of_later, places, 1), sums)
+    return torch.from_numpy(sums)
+
+
+@once_per_batch
+def _theme_odds(learned: Learned, users: UserContext) -> sparse.csr_array:
     """[users, themes], by Bayes' rule.
 
     A user who is after a theme picks its items, where others meet one only by its share of all likes. So each pick
     with the theme divides the odds by that share, and each without it multiplies them by STRAY.
     """
-    themes = catalogue.trained.themes
+    catalogue, themes = learned.catalogue, learned.catalogue.trained.themes
     owners, places = np.nonzero((users.last.rows >= 0) & has_picks(users)[:, None])
     by_pick = themes.of([catalogue.texts[row] for row in users.last.rows[owners, places].tolist()]).tocoo()
     shape = len(users), by_pick.shape[1]

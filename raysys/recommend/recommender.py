@@ -11,7 +11,8 @@ from raysys.config.verbs import ListOptions
 from raysys.index.ranked import Ranked
 from raysys.platform.ranges import slices
 from raysys.recommend import repeats, signals
-from raysys.recommend.candidates import Candidates, not_met
+from raysys.recommend.allowed import Allowed, not_met
+from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.listing import Listing
@@ -19,7 +20,8 @@ from raysys.recommend.retrievers import retrieve
 from raysys.recommend.rules import RULES, Scored
 from raysys.recommend.scorer import Scorer
 
-BATCH_PAIRS = 1 << 20  # users times items
+BATCH_PAIRS = 1 << 20  # users times items, in a catalogue that is read whole
+LEAST_BATCH = 32  # users
 SCREENED_IN = 512  # items for each user, unless a list is long
 MARGIN = 4  # the catalogue has so many times as many as are screened in, and those as a list
 
@@ -58,20 +60,21 @@ class Recommender:
             for admitted, result in zip(choices, results, strict=True):
                 allowed = not_met(batch, admitted)
                 if scored and scored.candidates.rows is None:
-                    scored = scored._replace(candidates=scored.candidates._replace(allowed=allowed))
+                    scored = scored._replace(candidates=scored.candidates._replace(allowed=allowed.of()))
                 else:
                     scored = self.score(batch, allowed, options)
                 listed = scored if options.repeats == "never" else self._with_repeats(scored, admitted, options)
                 result.rows[places], result.scores[places] = self.best(listed, options)
         return results
 
-    def score(self, users: UserContext, allowed: Tensor, options: ListOptions) -> Scored:
-        """Enough of the `allowed` [users, items] for lists with these options."""
+    def score(self, users: UserContext, allowed: Allowed, options: ListOptions) -> Scored:
+        """Enough of the `allowed` items for lists with these options."""
+        candidates = retrieve(self.learned, users, self.scorer.signals, allowed, options.k)
         screen, depth = self.scorer.screen, max(SCREENED_IN, MARGIN * options.k)
-        if screen is None or len(self.catalogue) <= MARGIN * depth:
-            return self.score_these(users, retrieve(self.learned, users, self.scorer.signals, allowed, options.k))
-        values = [signals.of_every_item(name, self.learned, users, allowed) for name in self.scorer.screened]
-        passed = self.best(Scored(users, Candidates(allowed), screen.linear_term(values)), replace(options, k=depth))
+        if screen is None or candidates.rows is not None or len(self.catalogue) <= MARGIN * depth:
+            return self.score_these(users, candidates)
+        values = [signals.of_every_item(name, self.learned, users, candidates) for name in self.scorer.screened]
+        passed = self.best(Scored(users, candidates, screen.linear_term(values)), replace(options, k=depth))
         return self.score_these(users, Candidates(passed.listed, passed.rows))
 
     @torch.no_grad()
@@ -85,17 +88,18 @@ class Recommender:
         return scored.candidates.best(scored.scores, options.k)
 
     def describe_repeats(
-        self, users: UserContext, admitted: Tensor, new: Tensor, scored: Scored | None = None
+        self, users: UserContext, admitted: Tensor, new: Allowed, scored: Scored | None = None
     ) -> tuple[Candidates, Tensor, Tensor]:
         """The `admitted` [items] that the users have had, their `repeats.describe`, and the level of the odds.
 
-        That is the score of all the `new` [users, items] together. `scored` may already hold the whole catalogue's.
+        That is the score of all the `new` items together. `scored` may already hold the whole catalogue's.
         """
         had = repeats.had_before(users, admitted)
         if scored is None or scored.candidates.rows is not None:
             scored = self.score(users, new, ListOptions(spread=0))
         as_new = had.pick(scored.scores) if scored.candidates.rows is None else self.score_these(users, had).scores
-        of_new = scored.scores.masked_fill(~scored.candidates.pick(new), -torch.inf)
+        is_new = new.of() if scored.candidates.rows is None else scored.candidates.allowed
+        of_new = scored.scores.masked_fill(~is_new, -torch.inf)
         level = of_new.logsumexp(1, keepdim=True).nan_to_num(neginf=0)
         return had, repeats.describe(users, had, as_new - level), level
 
@@ -103,7 +107,7 @@ class Recommender:
         users, candidates = scored.users, scored.candidates
         had, values, level = self.describe_repeats(users, admitted, not_met(users, self.catalogue.available), scored)
         assert had.rows is not None
-        rows = torch.cat([candidates.pick(torch.arange(len(self.catalogue))), had.rows], 1)
+        rows = torch.cat([candidates.row_numbers.expand(len(users), -1), had.rows], 1)
         allowed = torch.cat([candidates.allowed & (options.repeats == "allow"), had.allowed], 1)
         scores = torch.cat([scored.scores, level + self.scorer.again(values)], 1)
         return Scored(users, Candidates(allowed, rows), scores)
@@ -122,4 +126,4 @@ class Recommender:
 
 
 def users_a_batch(items: int) -> int:
-    return max(1, BATCH_PAIRS // items)
+    return max(LEAST_BATCH, BATCH_PAIRS // items)

@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from raysys.index.entries import entries_at
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 
@@ -43,17 +44,18 @@ def describe(users: UserContext, had: Candidates, log_odds: Tensor) -> Tensor:
     """[PRIORS, users, candidates]. `log_odds` are the items' as if they were new, against all the new ones."""
     assert had.rows is not None
     moment, rows, habits = users.moment, had.rows.numpy(), _habits(users)
+    items = moment.standing(had.rows)
     pairs = (np.arange(len(users))[:, None] << 32) + rows
     own = habits.reindex(pairs.ravel(), fill_value=0)
     visits = np.diff(users.visits.offsets)
     values = {
         **{name: column.to_numpy().reshape(rows.shape) for name, column in own.items()},
         "score": log_odds,
-        "strength": np.log(np.take_along_axis(users.likes.toarray(), rows, 1).clip(min=FEW)),
-        "comebacks": ((moment.comebacks + FEW) / (moment.likes + 1)).log()[rows],
-        "trend": ((moment.momentum[2] + FEW) / (moment.momentum[4] + 1)).log()[rows],
+        "strength": entries_at(users.likes, had.rows).clamp(min=FEW).log(),
+        "comebacks": ((items.comebacks + FEW) / (items.likes + 1)).log(),
+        "trend": ((items.momentum[2] + FEW) / (items.momentum[4] + 1)).log(),
         "loyalty": np.log((1 + visits) / (1 + np.diff(users.likes.indptr)))[:, None],
-        "cold": moment.catalogue.cold[rows],
+        "cold": items.cold,
         "activity": np.log1p(users.activity)[:, None],
         "absence": np.log(moment.windows_since(users.last.times[:, :1]) + FEW),
     }

@@ -1,84 +1,126 @@
-"""Proposing candidates. A retriever gives each user its `depth` best of the items that are `allowed` [users, items]."""
+"""Proposing candidates. A retriever gives each user its `depth` best of the allowed items, and reads few others."""
 
 from collections.abc import Callable, Collection
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from raysys.index.ranked import Ranked, top_k
+from raysys.index.entries import largest_entries, weighted_rows
+from raysys.index.ranked import Ranked
+from raysys.items.neighbours import Neighbours
+from raysys.items.standing import Standing
 from raysys.items.tally import HALF_LIVES
+from raysys.recommend.allowed import Allowed
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
-from raysys.recommend.signals.counts import log_likes
-from raysys.recommend.signals.neighbours import collaborative_scores
-from raysys.recommend.signals.peers import peers
-from raysys.recommend.signals.products import audience, embeddings
-from raysys.recommend.signals.sequence import next_like_scores, sequence_scores
-from raysys.recommend.signals.text import history_meaning, profile_meaning, word_scores
+from raysys.recommend.signals.peers import liked_by_peers
+from raysys.recommend.signals.sequence import next_like_scores, sequence_states
+from raysys.recommend.signals.text import history_meaning, profile_meaning
+from raysys.recommend.wishes import typical_of_wishes
 
-Retriever = Callable[[Learned, UserContext, Tensor, int], Ranked]
+Retriever = Callable[[Learned, UserContext, Allowed, int], Ranked]
 
-SCORED_WHOLE = 1 << 15  # items; a catalogue of no more needs no retrievers
-DEPTH = 200  # candidates from each retriever, unless a list is longer
-BACKBONE_WEIGHT = 4.0  # beside the collaborative neighbours
-
-
-def by_meaning(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    queries = normalize(history_meaning(learned, users) + profile_meaning(learned, users))
-    return learned.catalogue.columns.meaning.nearest(queries, depth, allowed & queries.any(1, keepdim=True))
+DEPTH = 100  # candidates from each retriever, unless a list is longer
+ALL_CANDIDATES = 1024  # a filter that admits no more needs no retrievers
+DEEPER = 4  # times its depth, at most, that a retriever looks to get past a user's own items
+COMMON_WORD = 4096  # items; a word of more says little, and takes long to read
+TREND = 4.0  # windows: its half-life
+# What e times the likes count for in each index, beside a cosine.
+MEANING_PRIOR, AUDIENCE_PRIOR, BACKBONE_PRIOR, SEQUENCE_PRIOR = 0.04, 0.08, 0.08, 0.04
 
 
-def by_words(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    scores = word_scores(learned, users.queries(learned.catalogue.texts))
-    return top_k(scores, allowed & (scores > 0), depth)
+def by_meaning(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    queries = history_meaning(learned, users) + profile_meaning(learned, users)
+    return _nearest(learned, "meaning", queries, 0.0, allowed, depth)
 
 
-def by_popularity(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    return top_k(log_likes(learned, users), allowed, depth)
+def by_subject(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    """The better liked of what fits a wish, or else the user's likes."""
+    wished = typical_of_wishes(learned, users)
+    queries = torch.where(wished.any(1, keepdim=True), wished, history_meaning(learned, users))
+    return _nearest(learned, "meaning", queries, MEANING_PRIOR, allowed, depth)
 
 
-def by_next_likes(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    return top_k(next_like_scores(learned, users), allowed & ~learned.catalogue.cold, depth)
+def by_audience(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    return _nearest(learned, "vectors", users.vectors, AUDIENCE_PRIOR, allowed, depth)
 
 
-def by_likes(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    scores = collaborative_scores(learned, users) + BACKBONE_WEIGHT * embeddings(learned, users, Candidates(allowed))
-    return top_k(scores, allowed & torch.from_numpy(users.activity > 0)[:, None], depth)
+def by_cold_audience(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    """Cold items have few likes to be found by, and are nobody's neighbours."""
+    return by_audience(learned, users, allowed._replace(admitted=allowed.admitted & learned.catalogue.cold), depth)
 
 
-def by_audience(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    """Of the cold items, which the collaborative retrievers know least of."""
-    scores = audience(learned, users, Candidates(allowed))
-    return top_k(scores, allowed & learned.catalogue.cold & users.vectors.any(1, keepdim=True), depth)
+def by_backbone(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    return _nearest(learned, "embeddings", users.embeddings, BACKBONE_PRIOR, allowed, depth)
 
 
-def by_peers(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    scores = peers(learned, users, Candidates(allowed))
-    return top_k(scores, allowed & (scores > 0), depth)
+def by_sequence(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    return _nearest(learned, "sequence", sequence_states(learned, users), SEQUENCE_PRIOR, allowed, depth)
 
 
-def by_sequence(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    return top_k(sequence_scores(learned, users), allowed, depth)
+def by_words(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    """Of the trained items."""
+    trained = learned.catalogue.trained
+    queries, starts = trained.bm25.queries(users.queries(learned.catalogue.texts)), trained.words.indptr
+    queries.data *= starts[queries.indices + 1] - starts[queries.indices] <= COMMON_WORD
+    queries.eliminate_zeros()
+    return _largest(weighted_rows(queries, trained.words), allowed, depth)
 
 
-def by_trend(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    return top_k(users.moment.momentum[HALF_LIVES.index(4)], allowed, depth)
+def by_likes(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    """The items that are liked together with the user's last ones."""
+    columns, (owners, places) = learned.catalogue.columns, np.nonzero(users.last.rows >= 0)
+    liked = users.last.rows[owners, places]
+    near = Neighbours(columns.collaborative_rows.gather(liked), columns.collaborative_weights.gather(liked))
+    links = near.matrix(len(learned.catalogue)).tocoo()
+    shape = len(users), links.shape[1]
+    return _largest(sparse.coo_array((links.data, (owners[links.row], links.col)), shape), allowed, depth)
 
 
-def by_age(learned: Learned, users: UserContext, allowed: Tensor, depth: int) -> Ranked:
-    return top_k(-users.moment.ages, allowed, depth)
+def by_peers(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    return _largest(liked_by_peers(learned, users), allowed, depth)
+
+
+def by_next_likes(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    rows, scores = learned.slots.rows, next_like_scores(learned, users)
+    is_known = allowed.admitted[rows] & ~learned.catalogue.cold[rows]
+    found = Candidates(is_known[None], rows.expand_as(scores)).best(scores, _deeper(allowed, depth))
+    return _unhidden(found, allowed, depth)
+
+
+def by_popularity(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    """It looks past all of a user's own items, so a list is full whenever enough items are allowed."""
+    admitted, count = allowed.admitted.numpy(), depth + allowed.most_hidden
+    fitted = learned.catalogue.popularity.largest(admitted, count)
+    lately = users.moment.hottest(np.inf, admitted, count)
+    return _same_for_all(users, np.union1d(fitted, lately), lambda items: items.log_likes, allowed, depth)
+
+
+def by_trend(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    rows = users.moment.hottest(TREND, allowed.admitted.numpy(), _deeper(allowed, depth))
+    return _same_for_all(users, rows, lambda items: items.momentum[HALF_LIVES.index(TREND)], allowed, depth)
+
+
+def by_age(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    rows = users.moment.published.largest(allowed.admitted.numpy(), _deeper(allowed, depth))
+    rows = rows[~users.moment.published.gather(rows).isnan().numpy()]
+    return _same_for_all(users, rows, lambda items: -items.ages, allowed, depth)
 
 
 # Under the names that the report shows, each with the signal that a model must have for it to run.
 RETRIEVERS: dict[str, tuple[Retriever, str]] = {
     "embedding": (by_meaning, "history_similarity"),
+    "subject": (by_subject, "history_similarity"),
     "bm25": (by_words, "history_similarity"),
     "popularity": (by_popularity, "popularity"),
     "next likes": (by_next_likes, "next_likes"),
     "collaborative": (by_likes, "collaborative"),
+    "backbone": (by_backbone, "embeddings"),
     "audience": (by_audience, "audience"),
+    "cold audience": (by_cold_audience, "audience"),
     "peers": (by_peers, "peers"),
     "sequence": (by_sequence, "sequence"),
     "trending": (by_trend, "rise"),
@@ -86,14 +128,48 @@ RETRIEVERS: dict[str, tuple[Retriever, str]] = {
 }
 
 
-def retrieve(learned: Learned, users: UserContext, signals: Collection[str], allowed: Tensor, k: int) -> Candidates:
+def retrieve(learned: Learned, users: UserContext, signals: Collection[str], allowed: Allowed, k: int) -> Candidates:
     """Enough for lists of k, for a scorer with these `signals`."""
-    if len(learned.catalogue) <= SCORED_WHOLE:
-        return Candidates(allowed)
-    return propose(learned, users, signals, allowed, k)
+    if not learned.retrieves:
+        return Candidates(allowed.of())
+    if 0 < np.count_nonzero(allowed.admitted.numpy()) <= max(ALL_CANDIDATES, k):
+        rows = torch.from_numpy(np.flatnonzero(allowed.admitted.numpy())).repeat(len(users), 1)
+        return Candidates(allowed.of(rows), rows)
+    learned.index_items()
+    return propose(learned, users, signals, allowed, max(k, DEPTH))
 
 
-def propose(learned: Learned, users: UserContext, signals: Collection[str], allowed: Tensor, k: int) -> Candidates:
+def propose(learned: Learned, users: UserContext, signals: Collection[str], allowed: Allowed, depth: int) -> Candidates:
     usable = {name: retriever for name, (retriever, signal) in RETRIEVERS.items() if signal in signals}
-    proposed = {name: retriever(learned, users, allowed, max(k, DEPTH)) for name, retriever in usable.items()}
+    depth = min(depth, len(learned.catalogue))
+    proposed = {name: retriever(learned, users, allowed, depth) for name, retriever in usable.items()}
     return Candidates.union(proposed, len(learned.catalogue))
+
+
+def _nearest(learned: Learned, column: str, queries: Tensor, prior: float, allowed: Allowed, depth: int) -> Ranked:
+    """A user whose query is zero gets none."""
+    catalogue, has_query = learned.catalogue, queries.any(1, keepdim=True)
+    if not has_query.any():
+        return Ranked.empty(len(queries), depth)
+    count = _deeper(allowed, depth)
+    found = catalogue.search.nearest(catalogue.columns, column, queries, prior, allowed.admitted, count)
+    return _unhidden(Ranked(found.rows, found.scores.masked_fill(~has_query, -torch.inf)), allowed, depth)
+
+
+def _largest(scores: sparse.coo_array, allowed: Allowed, depth: int) -> Ranked:
+    return _unhidden(largest_entries(scores, _deeper(allowed, depth), allowed.admitted.numpy()), allowed, depth)
+
+
+def _same_for_all(
+    users: UserContext, rows: np.ndarray, score: Callable[[Standing], Tensor], allowed: Allowed, depth: int
+) -> Ranked:
+    scores = score(users.moment.standing_apart(rows))
+    return _unhidden(Ranked(torch.from_numpy(rows).repeat(len(users), 1), scores.repeat(len(users), 1)), allowed, depth)
+
+
+def _deeper(allowed: Allowed, depth: int) -> int:
+    return min(depth + allowed.most_hidden, DEEPER * depth)
+
+
+def _unhidden(found: Ranked, allowed: Allowed, depth: int) -> Ranked:
+    return Candidates(allowed.of(found.rows), found.rows).best(found.scores, depth)

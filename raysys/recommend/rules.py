@@ -46,22 +46,21 @@ def follow_wish(learned: Learned, scored: Scored, options: ListOptions) -> Tenso
     """Among the items that fit a typed wish, the scorer's order stays."""
     if not wishfulness(learned, scored.users).any():
         return scored.scores
-    return scored.scores + scored.candidates.pick(wish_fit(learned, scored.users))
+    return scored.scores + wish_fit(learned, scored.users, scored.candidates)
 
 
 def follow_picks(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
     if not has_picks(scored.users).any():
         return scored.scores
-    return scored.scores + scored.candidates.pick(theme_fit(learned, scored.users))
+    return scored.scores + theme_fit(learned, scored.users, scored.candidates)
 
 
 def share_out_novelty(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
     """A bulk of new items gets the attention of as many as the log ever had at once, and not every place."""
-    is_fresh = scored.users.moment.is_fresh
-    crowding = int((is_fresh & learned.catalogue.available).sum()) / scored.users.moment.pace.arrivals
-    if crowding <= 1:
+    moment = scored.users.moment
+    if (crowding := moment.fresh_count / moment.pace.arrivals) <= 1:
         return scored.scores
-    return scored.scores.sub(scored.candidates.pick(is_fresh).float(), alpha=math.log(crowding))
+    return scored.scores.sub(moment.standing(scored.candidates.rows).is_fresh.float(), alpha=math.log(crowding))
 
 
 def spread_exposure(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:

@@ -157,13 +157,18 @@ class RankerReplica(RerankerReplica):
     """It also reranks, for a model that has a reranker in a service that began without one."""
 
     def warm_up(self, model: LoadedModel) -> None:
+        from raysys.recommend.candidates import Candidates
         from raysys.recommend.picks import theme_fit
 
         model.recommender = recommender = model.new_recommender()
         stranger = _context(model, ["warm up"], NOTHING, [], None)
         recommender.recommend(stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
         _ = recommender.catalogue.attributes
-        theme_fit(recommender.learned, stranger)
+        if recommender.learned.retrieves:
+            _ = recommender.catalogue.trained.themes
+        else:
+            theme_fit(recommender.learned, stranger, Candidates(recommender.catalogue.available[None]))
+        recommender.catalogue.search.in_background = True
         model.placer.warm_up()
 
     def catch_up(self, held: Held, view: View) -> None:
@@ -180,6 +185,7 @@ class RankerReplica(RerankerReplica):
                 catalogue.update(_update(item, placement, moved=not held.model.recommender.follows_likes))
             reached = page[-1][0].version if page else 0
             held.version = reached if len(page) == PAGE else max(reached, view.state.version)
+        held.model.recommender.learned.index_items()
 
     async def embed(self, view: View, texts: list[str], features: np.ndarray, found: Audiences) -> list[list[float]]:
         return (await self.model(view)).embed(texts, features, found).tolist()

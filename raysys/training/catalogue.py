@@ -23,6 +23,7 @@ from raysys.items.placement import (
     regress_on_text,
 )
 from raysys.items.trained import TrainedItems
+from raysys.recommend.learned import Learned
 from raysys.training.backbone import Backbone
 from raysys.training.features import EncodedItems, Meaning
 from raysys.training.trends import LogInTime
@@ -93,6 +94,12 @@ def build_catalogue(
     )
     listed = TrainedItems.without_facts(ids, texts, likes.counts.numpy(), worker.plan.published)
     return Catalogue(listed, columns, in_time.trends), placer.statistics
+
+
+def index_items(worker: Worker, learned: Learned) -> None:
+    if learned.retrieves:
+        worker.reporter.stage("Indexing items")
+        learned.index_items()
 
 
 def _fit_placer(

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 from torch import Tensor
 
@@ -17,11 +16,11 @@ from raysys.data.pairs import Pairs
 from raysys.items.catalogue import Catalogue
 from raysys.items.moment import Moment
 from raysys.platform.ranges import slices
-from raysys.recommend.candidates import not_met
+from raysys.recommend.allowed import Allowed, not_met
 from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.fitting import Moments
 from raysys.recommend.learned import Learned
-from raysys.recommend.recommender import BATCH_PAIRS, users_a_batch
+from raysys.recommend.recommender import users_a_batch
 from raysys.training.timeline import Timeline
 from raysys.training.user_sample import LookUp, UserSample
 from raysys.training.worker import Worker
@@ -64,7 +63,7 @@ def after_training(users: UserContext, likes: sparse.csr_array, judged: Judged) 
     """Known users with all their fitted likes, before the held-out `likes`."""
     for batch in slices(len(users), users_a_batch(likes.shape[1])):
         some = users.take(batch)
-        liked = torch.from_numpy(likes[batch].toarray() > 0).float()
+        liked = (likes[batch] > 0).astype(np.float32)
         yield Moments(some, not_met(some, judged.items), liked, (0.0, judged.log_cold_count))
 
 
@@ -90,24 +89,20 @@ class AsNew:
         drawn = self.random.choice(self.validating_users, 4 * min(count, 4 * len(self.validating_users)))
         cuts = self.timeline.early(drawn)
         useful = np.flatnonzero(self.validates[cuts.ahead].any(1))[:count]
-        batches = np.array_split(useful, 1 + len(useful) * len(self.learned.catalogue) // BATCH_PAIRS)
+        batches = np.array_split(useful, 1 + len(useful) // users_a_batch(len(self.learned.catalogue)))
         for batch in filter(len, batches):
             yield self._batch(cuts.users[batch], cuts.shown[batch], cuts.ahead[batch])
 
     def _batch(self, users: np.ndarray, shown: np.ndarray, ahead: np.ndarray) -> Moments:
-        items = self.timeline.likes.item
-        liked, hidden = np.zeros((2, len(users), len(self.learned.catalogue)), bool)
-        profiles = [self.profiles[user] for user in users]
-        for place, (user, coming) in enumerate(zip(users, ahead, strict=True)):
-            coming = coming[coming >= 0]
-            liked[place, items[coming[self.validates[coming]]]] = True
-            hidden[place, items[self._no_negatives(user, coming)]] = True
+        items, shape = self.timeline.likes.item, (len(users), len(self.learned.catalogue))
+        coming = [own[own >= 0] for own in ahead]
+        liked = _marked([items[own[self.validates[own]]] for own in coming], shape)
+        hidden = _marked([items[self._no_negatives(*it)] for it in zip(users, coming, strict=True)], shape)
         fitted, now = strangers(self.learned, len(users)), Moment.of(self.learned.catalogue)
+        profiles = [self.profiles[user] for user in users]
         context = UserContext.at_moment(self.learned, fitted, profiles, self._as_likes(shown), now)
-        allowed = self.judged.items & torch.from_numpy(liked | ~hidden)
-        return Moments(
-            context, allowed, torch.from_numpy(liked).float(), (math.log(self.warm_share), self.judged.log_cold_count)
-        )
+        log_counts = math.log(self.warm_share), self.judged.log_cold_count
+        return Moments(context, Allowed(self.judged.items, hidden > liked), liked, log_counts)
 
     def _no_negatives(self, user: int, coming: np.ndarray) -> slice:
         """The user's likes up to the coming ones. Without times, a later like is as likely to have come next."""
@@ -121,6 +116,12 @@ class AsNew:
         moments, places = np.nonzero((oldest_first >= 0) & ~self.validates[oldest_first])
         rows = self.timeline.items(oldest_first[moments, places])
         return History.of(moments, rows, Action.VIEW, 1.0, np.nan)
+
+
+def _marked(rows: list[np.ndarray], shape: tuple[int, int]) -> sparse.csr_array:
+    """[users, items], with a 1 in each user's own `rows`, which are distinct."""
+    users = np.repeat(np.arange(len(rows)), [len(own) for own in rows])
+    return sparse.csr_array((np.ones(len(users), np.float32), (users, np.concatenate(rows))), shape)
 
 
 def shown_profiles(profiles: list[str], fitted: FittedUsers, random: np.random.Generator) -> list[str]:

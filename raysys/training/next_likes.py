@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from raysys.data.interactions import Split
 from raysys.recommend.next_likes import BY_ITEM, NextLikes, lateness_after
 from raysys.recommend.profiles import ProfileTerms, common_terms, count_terms
+from raysys.recommend.slots import Slots
 from raysys.training.timeline import AHEAD, Timeline
 from raysys.training.user_sample import UserSample
 from raysys.training.worker import Worker
@@ -31,20 +32,20 @@ def choose_profile_terms(worker: Worker, sample: UserSample) -> ProfileTerms:
     return ProfileTerms(common_terms(sum(worker.group.everyone(count_terms(sample.profiles)), Counter[str]())))
 
 
-def fit_next_likes(worker: Worker, sample: UserSample, terms: ProfileTerms, counts: Tensor) -> NextLikes:
-    """`counts` [items] are the likes on all workers."""
-    seed, group = worker.plan.settings.seed, worker.group
+def fit_next_likes(worker: Worker, sample: UserSample, terms: ProfileTerms, slots: Slots, likes: Tensor) -> NextLikes:
+    """`likes` [items] are those on all workers."""
+    seed, group, counts = worker.plan.settings.seed, worker.group, slots.summed(likes)
     advance = worker.reporter.stage("Replaying users as they were when new")
     timeline = Timeline(sample.pairs.likes(Split.TRAIN), np.random.default_rng([seed, group.rank]))
     profiles = terms.matrix(sample.profiles)
-    network = _starting_network(worker, counts, profiles.shape[1])
+    network = _starting_network(worker, slots, counts, profiles.shape[1])
     optimiser, proposal = _optimiser(network), normalize((counts + 1.0) ** 0.75, p=1, dim=0)
 
     torch.manual_seed(seed + 1 + group.rank)
     effort = WARM_START_EFFORT if worker.previous else 1.0
     steps = int(effort * min(MAX_STEPS, 20 + int(counts.sum()) // LIKES_A_STEP))
     for step in range(steps):
-        log_p, weights = _replay(network, timeline, profiles, proposal, len(group.share(MOMENTS_A_STEP)))
+        log_p, weights = _replay(network, slots, timeline, profiles, proposal, len(group.share(MOMENTS_A_STEP)))
         optimiser.zero_grad()
         (-(log_p * weights).sum() / group.sum(weights.sum())).backward()
         group.sum_gradients(network.parameters())
@@ -55,13 +56,19 @@ def fit_next_likes(worker: Worker, sample: UserSample, terms: ProfileTerms, coun
     return network.eval().requires_grad_(False)
 
 
-def _starting_network(worker: Worker, counts: Tensor, terms: int) -> NextLikes:
+def _starting_network(worker: Worker, slots: Slots, counts: Tensor, terms: int) -> NextLikes:
     torch.manual_seed(worker.plan.settings.seed)
     network = NextLikes(len(counts), terms)
     network.bias.data = (counts + 1.0).log()
     if previous := worker.previous:
         earlier, fresh = previous.model.learned.next_likes.state_dict(), network.state_dict()
-        network.load_state_dict(earlier | {name: previous.carried(earlier[name], fresh[name]) for name in BY_ITEM})
+        rows, was_warm = previous.rows[slots.rows], previous.was_warm[slots.rows]
+        places = previous.model.learned.slots.by_item[rows[was_warm]]
+        carried = {name: fresh[name].index_put((was_warm,), earlier[name][places]) for name in BY_ITEM}
+        # An item that leaves the shared slot takes only its own share of it along.
+        is_own = slots.log_shares[slots.rows] == 0
+        carried["bias"] += previous.model.learned.slots.log_shares[rows] * (was_warm & is_own)
+        network.load_state_dict(earlier | carried)
     return network
 
 
@@ -73,11 +80,11 @@ def _optimiser(network: NextLikes) -> torch.optim.Optimizer:
 
 
 def _replay(
-    network: NextLikes, timeline: Timeline, profiles: sparse.csr_array, proposal: Tensor, count: int
+    network: NextLikes, slots: Slots, timeline: Timeline, profiles: sparse.csr_array, proposal: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
     """The log-probabilities of the likes that followed `count` moments, and their weights, both [count, AHEAD]."""
     cuts = timeline.mixed(count)
-    shown, ahead = (torch.from_numpy(timeline.items(positions)).long() for positions in (cuts.shown, cuts.ahead))
+    shown, ahead = (slots.of_rows(torch.from_numpy(timeline.items(it)).long()) for it in (cuts.shown, cuts.ahead))
     terms = profiles[cuts.users]
     terms.data *= np.repeat(timeline.random.random(len(shown)) > PROFILE_DROPOUT, np.diff(terms.indptr))
     terms.eliminate_zeros()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
+from scipy import sparse
 
 from raysys.data.actions import Action
 from raysys.data.history import History
@@ -12,7 +12,7 @@ from raysys.data.interactions import Split
 from raysys.items.moment import Moment
 from raysys.platform.ranges import slices
 from raysys.platform.rows import spans
-from raysys.recommend.candidates import not_met
+from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext
 from raysys.recommend.fitting import Moments
 from raysys.recommend.learned import Learned
@@ -58,11 +58,10 @@ def order_moments(
         is_news = (steps < 0) & ~is_hidden & (likes.split[places] == Split.VALIDATION)
         shown, is_coming = places[is_news], (steps >= 0) & (steps < AHEAD)
         news = History.of(owner[is_news], likes.item[shown], Action.VIEW, 1.0, likes.time[shown])
-        discounts = np.where(is_newcomer, 1, DISCOUNT)
-        liked = np.zeros((len(users), len(catalogue)), np.float32)
-        liked[owner[is_coming], likes.item[places[is_coming]]] = discounts[is_coming] ** steps[is_coming]
+        shape, items = (len(users), len(catalogue)), likes.item[places]
+        weights = np.where(is_newcomer, 1, DISCOUNT)[is_coming] ** steps[is_coming]
+        liked = sparse.csr_array((weights, (owner[is_coming], items[is_coming])), shape, np.float32)
+        hidden = sparse.csr_array((np.ones(is_hidden.sum()), (owner[is_hidden], items[is_hidden])), shape)
         profiles = shown_profiles([sample.profiles[it] for it in users], fitted, random)
         context = UserContext.at_moment(learned, fitted, profiles, news, Moment.of(catalogue))
-        allowed = not_met(context, judged.items)
-        allowed.numpy()[owner[is_hidden], likes.item[places[is_hidden]]] = False
-        yield Moments(context, allowed, torch.from_numpy(liked), (0.0, judged.log_cold_count))
+        yield Moments(context, not_met(context, judged.items).without(hidden), liked, (0.0, judged.log_cold_count))

@@ -15,6 +15,7 @@ from raysys.encoders.adapters import add_adapters
 from raysys.encoders.checked import CPU
 from raysys.encoders.cross_encoder import STAND_IN, CrossEncoder, adapted_cross_encoder
 from raysys.evaluation.metrics import list_metrics
+from raysys.index.entries import entries_at
 from raysys.platform.locations import Location
 from raysys.platform.rows import Tensors, save_tensors
 from raysys.recommend.context import as_query
@@ -66,7 +67,8 @@ def _reranked_lists(
         scored = recommender.score(moments.users, moments.allowed, options)
         ranked = recommender.best(scored, options)
         # Where cold items show all their likes and warm ones a share, a warm like stands for more.
-        labels = moments.liked.gather(1, ranked.rows) * torch.where(cold[ranked.rows], 1, exp(-moments.log_counts[0]))
+        stands_for = torch.where(cold[ranked.rows], 1, exp(-moments.log_counts[0]))
+        labels = entries_at(moments.liked, ranked.rows) * stands_for
         queries = np.where(moments.users.is_new, moments.users.queries(texts), "").tolist()
         for query, rows, scores, label in zip(queries, *ranked, labels, strict=True):
             if query and len(rows) == depth and scores.isfinite().all():

@@ -14,6 +14,7 @@ from raysys.model.folder import SEQUENCE
 from raysys.platform.rows import load_tensors, prefixed, save_tensors, under
 from raysys.recommend.sequence import LENGTH, START, WIDTH, SequenceModel, Sequences
 from raysys.recommend.signals import Needs
+from raysys.recommend.slots import Slots
 from raysys.training.engine import Engine
 from raysys.training.epochs import schedule
 from raysys.training.plan import Fit
@@ -71,14 +72,16 @@ class Stream:
 
 
 class Pupil(nn.Module):
-    """The sequence model with what only training needs: every item's text and residual."""
+    """The sequence model with what only training needs: every item's text, and a residual for each of the `slots`."""
 
     features: Tensor
+    slot_by_item: Tensor
 
-    def __init__(self, features: Tensor, dtype: torch.dtype) -> None:
+    def __init__(self, features: Tensor, slots: Slots, dtype: torch.dtype) -> None:
         super().__init__()
         self.model, self.precision = SequenceModel(features.shape[1]), dtype
-        self.residuals = nn.Parameter(torch.zeros(len(features), WIDTH))
+        self.residuals = nn.Parameter(torch.zeros(len(slots.rows), WIDTH))
+        self.register_buffer("slot_by_item", slots.by_item, persistent=False)
         self.register_buffer("features", features.to(dtype), persistent=False)
 
     def forward(self, batch: Batch, _: int) -> Tensor:
@@ -91,7 +94,8 @@ class Pupil(nn.Module):
         items, places = torch.cat(parts).unique(return_inverse=True)
         with torch.autocast(device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
             scale = RESIDUAL_SCALE * (torch.rand(len(items), 1, device=device) > AS_COLD)
-            vectors = self.model.from_text(self.features[items]) + scale * embedding(items, self.residuals)
+            residuals = embedding(self.slot_by_item[items], self.residuals)
+            vectors = self.model.from_text(self.features[items]) + scale * residuals
             shown, targets, others = embedding(places, vectors).split(list(map(len, parts)))
             states = self.model(sequences, shown.view(*wanted.shape, WIDTH))[is_asked]
             of_rivals = torch.addmm(-log_draws, states, others.T)
@@ -136,10 +140,12 @@ def fit_sequence(
     random = np.random.default_rng([settings.seed, group.rank, 3])
     stream = Stream(Timeline(sample.pairs.likes(Split.TRAIN), random))
     torch.manual_seed(settings.seed)
-    pupil = Pupil(features, worker.dtype)
+    slots = Slots.of(counts)
+    pupil = Pupil(features, slots, worker.dtype)
     if earlier:
         pupil.model.load_state_dict(earlier.model.state_dict())
-        pupil.residuals.data = (earlier.vectors - earlier.model.from_text(features)).nan_to_num() / RESIDUAL_SCALE
+        residuals = earlier.vectors[slots.rows] - earlier.model.from_text(features[slots.rows])
+        pupil.residuals.data = residuals.nan_to_num() / RESIDUAL_SCALE
     unsplit = settings.train.model_copy(update={"zero_stage": 1, "offload": False})
     engine = Engine(pupil, unsplit, torch.float32, worker.device, group, DECAY)
 
@@ -156,5 +162,5 @@ def fit_sequence(
     weights = {name: weight.cpu() for name, weight in engine.weights().items()}
     engine.close()
     model = SequenceModel.restored(under("model.", weights))
-    residuals = RESIDUAL_SCALE * weights["residuals"] * (counts > 0)[:, None]
+    residuals = RESIDUAL_SCALE * weights["residuals"][slots.by_item] * (counts > 0)[:, None]
     return FittedSequence(model, model.from_text(features) + residuals)

@@ -20,9 +20,10 @@ from raysys.platform.memory import peak_memory, release_memory, tune_heap
 from raysys.platform.rows import load_tensors
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
+from raysys.recommend.slots import Slots
 from raysys.training.audience_model import train_audience_model
 from raysys.training.backbone import fit_backbone
-from raysys.training.catalogue import build_catalogue, fold_audiences
+from raysys.training.catalogue import build_catalogue, fold_audiences, index_items
 from raysys.training.checkpoints import best_epoch
 from raysys.training.features import encode_items, encode_meaning
 from raysys.training.next_likes import choose_profile_terms, fit_next_likes
@@ -104,9 +105,10 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
     meaning = encode_meaning(worker)
     catalogue, statistics = build_catalogue(worker, items, meaning, audiences, likes, backbone, in_time)
     sequence = add_sequence_model(worker, fit, sample, catalogue)
-    profile_terms = choose_profile_terms(worker, sample)
-    next_likes = fit_next_likes(worker, sample, profile_terms, likes.counts)
-    learned = Learned(plan.settings, catalogue, backbone.fold_in, next_likes, profile_terms, meaning.encoder, sequence)
+    terms, slots = choose_profile_terms(worker, sample), Slots.of(likes.counts)
+    next_likes = fit_next_likes(worker, sample, terms, slots, likes.counts)
+    learned = Learned(plan.settings, catalogue, backbone.fold_in, next_likes, slots, terms, meaning.encoder, sequence)
+    index_items(worker, learned)
     if worker.leads:
         copy(items.weights, plan.draft / files.ENCODER)
         save_learned(learned, statistics, plan.draft)

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from raysys.data.history import History
 from raysys.evaluation.replay import Window
 from raysys.platform.ranges import slices
-from raysys.recommend.candidates import not_met
+from raysys.recommend.allowed import not_met
 from raysys.recommend.fitting import Moments
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import users_a_batch
@@ -26,14 +25,13 @@ def time_moments(
     """What the users like again is among what they liked, and not among what is allowed."""
     catalogue = learned.catalogue
     for window in windows:
-        liked = window.liked.toarray()
         window, hidden = _with_newcomers(window, random)
         own = [profiles[user] for user in window.users]
         users = window.context(learned, shown_profiles(own, window.fitted, random))
-        allowed = not_met(users, window.available) & torch.from_numpy(hidden.toarray() == 0)
-        liked = torch.from_numpy(liked) * (allowed | torch.from_numpy(users.likes.toarray() > 0))
+        allowed = not_met(users, window.available).without(hidden)
+        liked = allowed.among(window.liked) + window.liked * (users.likes > 0)
         for batch in slices(len(users), users_a_batch(len(catalogue))):
-            yield Moments(users.take(batch), allowed[batch], liked[batch])
+            yield Moments(users.take(batch), allowed.take(batch), liked[batch])
 
 
 def _with_newcomers(window: Window, random: np.random.Generator) -> tuple[Window, sparse.csr_array]:

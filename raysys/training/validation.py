@@ -15,6 +15,7 @@ from raysys.evaluation.protocol import score_users, summarise
 from raysys.evaluation.replay import Replay
 from raysys.evaluation.replayed import WINDOWS, by_user, score_windows
 from raysys.items.likes import Likes
+from raysys.items.moment import Moment
 from raysys.recommend.fitting import LEAST_REPEATS, Moments
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
@@ -120,7 +121,7 @@ class ValidationByTime(Validation):
         if self.worker.plan.final:
             scorer = self.fit.learn(lambda count: self.moments_in(self.test, count), self.count)
             period = (self.holdout.cutoff, np.inf)
-        if self.learned.catalogue.trends.comebacks.sum() >= LEAST_REPEATS:
+        if Moment.of(self.learned.catalogue, np.inf).standing().comebacks.sum() >= LEAST_REPEATS:
             self.fit.learn_repeats(scorer, self.moments_in(period, self.count // 2), self.count // 2)
         return scorer
 

@@ -35,10 +35,14 @@ class Previous:
         """Each of today's items' row in the earlier catalogue, or -1."""
         return torch.from_numpy(self.model.catalogue.rows(self.items.ids))
 
+    @cached_property
+    def was_warm(self) -> Tensor:
+        """[today's items]."""
+        return (self.rows >= 0) & ~self.model.catalogue.cold[self.rows]
+
     def carried(self, earlier: Tensor, fresh: Tensor) -> Tensor:
         """`fresh` [today's items, ...], with the `earlier` rows of the items that were warm then."""
-        warm = (self.rows >= 0) & ~self.model.catalogue.cold[self.rows]
-        return fresh.index_put((warm,), earlier[self.rows[warm]])
+        return fresh.index_put((self.was_warm,), earlier[self.rows[self.was_warm]])
 
     def item_features(self) -> dict[str, Tensor]:
         standardiser = load_statistics(self.model.saved).standardiser

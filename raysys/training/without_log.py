@@ -19,8 +19,9 @@ from raysys.recommend.next_likes import NextLikes
 from raysys.recommend.profiles import ProfileTerms
 from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals import WITHOUT_A_LOG
+from raysys.recommend.slots import Slots
 from raysys.training.backbone import Backbone
-from raysys.training.catalogue import FoldedAudiences, build_catalogue
+from raysys.training.catalogue import FoldedAudiences, build_catalogue, index_items
 from raysys.training.features import encode_items, encode_meaning, head_inputs, starting_features
 from raysys.training.trends import LogInTime
 from raysys.training.user_files import Likes
@@ -48,7 +49,9 @@ def describe_catalogue(worker: Worker) -> None:
         LogInTime(Trends.of(NO_LIKES, Pace()), torch.zeros(count, dtype=torch.float64), NO_LIKES),
     )
     if worker.leads:
-        learned = Learned(settings, catalogue, fold_in, NextLikes(0, 1), ProfileTerms([]), meaning.encoder, None)
+        next_likes = NextLikes(0, 1), Slots.of(catalogue.columns.likes.base), ProfileTerms([])
+        learned = Learned(settings, catalogue, fold_in, *next_likes, meaning.encoder, None)
+        index_items(worker, learned)
         copy(items.weights, plan.draft / files.ENCODER)
         save_learned(learned, statistics, plan.draft)
         save_scorer(Scorer(WITHOUT_A_LOG), plan.draft)

@@ -10,7 +10,6 @@ from raysys.model.later_items import recommender_after, updates_from
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.signals import SIGNALS, compute
-from raysys.recommend.signals.sequence import sequence_scores
 from tests.recommend.conftest import START, in_time, traffic
 
 
@@ -59,6 +58,10 @@ def test_a_log_that_goes_on_is_replayed_from_the_models_end(timed, timed_shop, t
     later = log[log["timestamp"] > timed.loaded.catalogue.trends.newest]
     assert timed.evaluate(later, items=items)["tasks"] == results["tasks"]
     assert not timed.evaluate(later.drop(columns="timestamp"), items=items)["replayed"]
+
+
+def sequence_scores(learned, users):
+    return compute(["sequence"], learned, users, Candidates(learned.catalogue.available.expand(len(users), -1)))[0]
 
 
 def test_the_sequence_model_ranks_items_that_it_has_never_seen(timed):

@@ -29,18 +29,11 @@ def likes_of(events):
 
 
 def all_it_says(trends):
-    peers = [trends.liked_by(trends.peers(LIKED, 3, 2), half_life) for half_life in (1.0, np.inf)]
-    said = np.vstack(
-        [
-            trends.momentum,
-            trends.experience,
-            trends.news,
-            trends.comebacks,
-            np.nan_to_num(trends.first_times) / START,
-            *peers,
-        ]
-    )
-    return np.pad(said, ((0, 0), (0, ITEMS - said.shape[1])))
+    peers = [trends.liked_by(trends.peers(LIKED, 3, 2), half_life).toarray() for half_life in (1.0, np.inf)]
+    items = trends.of_items(np.arange(ITEMS))
+    counts = items.momentum(), items.experience(), items.news(), items.comebacks()
+    first_times = np.nan_to_num(items.first_times()) / START
+    return np.vstack([*counts, first_times, *(np.pad(it, ((0, 0), (0, ITEMS - it.shape[1]))) for it in peers)])
 
 
 def at_once(events):
@@ -74,6 +67,15 @@ def test_momentum_is_each_days_first_likes_faded_by_the_likes_since(events):
         since = sum(other > time for other in visits.values())
         expected[:, item] += 0.5 ** (since / PACE.window / np.array(HALF_LIVES))
     np.testing.assert_allclose(all_it_says(at_once(events))[: len(HALF_LIVES)], expected)
+
+
+@given(EVENTS, st.sets(st.integers(0, ITEMS - 1)), st.integers(1, 3))
+def test_the_hottest_admitted_items_are_among_those_that_it_names(events, admitted, count):
+    trends, admitted = at_once(events), np.array(sorted(admitted), int)
+    named = trends.hottest(1.0, lambda numbers: np.isin(numbers, admitted), count)
+    best = [np.sort(np.append(np.zeros(count), trends.of_items(it).momentum()[1]))[-count:] for it in (named, admitted)]
+    assert set(named) <= set(admitted)
+    np.testing.assert_allclose(*best)
 
 
 def test_only_the_newest_likes_are_kept_and_the_same_ones_after_a_restart(monkeypatch):

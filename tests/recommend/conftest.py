@@ -42,6 +42,12 @@ def in_time(stored):
     return Recommender(learned._replace(sequence=sequence), Scorer(priors(Needs.TIMES)))
 
 
+def retrieving(recommender):
+    """The same, as if its catalogue were large."""
+    settings = recommender.learned.settings.with_values({"ranking.scored_whole": 0})
+    return Recommender(recommender.learned._replace(settings=settings), recommender.scorer)
+
+
 def traffic(ids, seed, days=(0, 30), count=600):
     """Of anyone, by id."""
     random = np.random.default_rng(seed)

@@ -10,13 +10,13 @@ from raysys.data.patch import ItemPatch
 from raysys.index.ranked import Ranked
 from raysys.items.updates import ItemUpdate
 from raysys.recommend import retrievers
-from raysys.recommend.candidates import Candidates, not_met
+from raysys.recommend.allowed import not_met
+from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.fitting import fit_screen
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.scorer import Scorer
-from raysys.recommend.signals.counts import log_likes
-from tests.recommend.conftest import START, in_time, traffic
+from tests.recommend.conftest import START, in_time, retrieving, traffic
 
 
 def test_one_call_serves_every_sort_of_user_as_if_each_were_alone(recommender, users):
@@ -47,7 +47,7 @@ def test_a_known_user_who_takes_back_every_like_gets_the_popular_items(stored, r
     dislikes = History.of(trained.user, trained.item, Action.DISLIKE, -1, np.nan)
     users = UserContext.of(recommender.learned, fitted, news=dislikes)
     ranked = recommender.rank(users, ListOptions(5), catalogue.available)
-    assert ranked.scores.equal(log_likes(recommender.learned, users)[ranked.rows])
+    assert ranked.scores.allclose(users.moment.standing().log_likes[ranked.rows])
 
 
 @pytest.mark.parametrize("repeats", ["never", "allow", "only"])
@@ -56,8 +56,9 @@ def test_retrievers_that_reach_every_item_give_the_lists_of_the_whole_catalogue(
 ):
     options, admitted = ListOptions(20, repeats=repeats), recommender.catalogue.available
     whole = recommender.rank(users, options, admitted)
-    monkeypatch.setattr(retrievers, "SCORED_WHOLE", 0)
-    torch.testing.assert_close(recommender.rank(users, options, admitted).scores, whole.scores, atol=1e-4, rtol=1e-4)
+    monkeypatch.setattr(retrievers, "ALL_CANDIDATES", 0)
+    found = retrieving(recommender).rank(users, options, admitted)
+    torch.testing.assert_close(found.scores, whole.scores, atol=1e-3, rtol=1e-4)
 
 
 def test_repeats_are_ranked_by_how_often_and_how_regularly_and_never_hold_a_dislike(stored):

@@ -8,11 +8,12 @@ from raysys.config.verbs import ListOptions
 from raysys.data.history import History, UsersEvents
 from raysys.data.instants import DAY
 from raysys.errors import InputError
+from raysys.recommend.allowed import Allowed, not_met
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.retrievers import RETRIEVERS
 from raysys.recommend.signals import SIGNALS, compute
-from tests.recommend.conftest import START, USERS, in_time, traffic
+from tests.recommend.conftest import START, USERS, in_time, retrieving, traffic
 
 every_signal = pytest.mark.parametrize("name", [signal.name for signal in SIGNALS])
 ALL_RETRIEVERS = {name: retriever for name, (retriever, _) in RETRIEVERS.items()}
@@ -31,9 +32,9 @@ def test_a_signal_is_a_finite_float_that_says_something(name, recommender, users
 
 
 @every_signal
-@pytest.mark.parametrize("count", [1, 40])
-def test_a_pairs_signal_depends_on_no_other_user_or_candidate(name, count, recommender, users):
-    of_all = values(name, recommender, users)
+@pytest.mark.parametrize(("count", "is_large"), [(1, False), (40, False), (40, True)])
+def test_a_pairs_signal_depends_on_no_other_user_or_candidate(name, count, is_large, recommender, users):
+    of_all, recommender = values(name, recommender, users), retrieving(recommender) if is_large else recommender
     rows = torch.randint(len(recommender.catalogue), (len(users), count), generator=torch.Generator().manual_seed(0))
     rows[::2, 0] = len(recommender.catalogue) - 1
     for user in range(len(users)):
@@ -71,9 +72,11 @@ def test_no_two_signals_share_a_name_and_an_unknown_one_is_named(recommender, us
 @pytest.mark.parametrize("name", ALL_RETRIEVERS)
 def test_a_retriever_filters_before_it_takes_the_best(name, recommender, users):
     items = len(recommender.catalogue)
-    allowed = torch.rand(len(users), items, generator=torch.Generator().manual_seed(0)) < 0.3
+    allowed = not_met(users, torch.rand(items, generator=torch.Generator().manual_seed(0)) < 0.5)
+    allowed.admitted[-2:] = True
     few = ALL_RETRIEVERS[name](recommender.learned, users, allowed, 5)
-    everything = ALL_RETRIEVERS[name](recommender.learned, users, torch.ones_like(allowed), items)
-    assert few.listed.any() and allowed.gather(1, few.rows)[few.listed].all()
-    expected = everything.scores.masked_fill(~allowed.gather(1, everything.rows), -torch.inf).topk(5).values
+    anything = Allowed(torch.ones(items, dtype=torch.bool), 0 * users.history)
+    everything = ALL_RETRIEVERS[name](recommender.learned, users, anything, items)
+    assert few.listed.any() and allowed.of(few.rows)[few.listed].all()
+    expected = everything.scores.masked_fill(~allowed.of(everything.rows), -torch.inf).topk(5).values
     torch.testing.assert_close(few.scores, expected)

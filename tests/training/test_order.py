@@ -27,7 +27,8 @@ def test_a_newcomer_shows_only_their_last_likes_and_the_hidden_ones_are_no_negat
 
     seen = set()
     for moments in order_moments(*parts, 1000, random):
-        for shown, allowed, liked in zip(moments.users.likes.toarray(), moments.allowed, moments.liked, strict=True):
+        pairs = moments.users.likes.toarray(), moments.allowed.of(), moments.liked.toarray()
+        for shown, allowed, liked in zip(*pairs, strict=True):
             now, count = int(liked.argmax()), int(shown.sum())
             assert list(np.flatnonzero(shown)) == list(range(now - count, now))
             assert not allowed[:now].any() and allowed[now:length].all()

@@ -98,10 +98,10 @@ def compute(names: Sequence[str], learned: Learned, users: UserContext, candidat
     return values
 
 
-def of_every_item(name: str, learned: Learned, users: UserContext, allowed: Tensor) -> Tensor:
-    """[users, items], like `allowed`. It is kept for `compute`."""
+def of_every_item(name: str, learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """[users, items], where the `candidates` are every item. It is kept for `compute`."""
     if name not in users.computed:
-        users.computed[name] = _function(name)(learned, users, Candidates(allowed)).expand_as(allowed)
+        users.computed[name] = _function(name)(learned, users, candidates).expand_as(candidates.allowed)
     return users.computed[name]
 
 

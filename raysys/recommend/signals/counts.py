@@ -11,23 +11,18 @@ from raysys.recommend.learned import Learned
 HALF_TRIED = 5  # likes
 
 
-def log_likes(learned: Learned, users: UserContext) -> Tensor:
-    """[items]: of the fitted likes, which for a cold item are predicted from its text, and those since."""
-    return torch.logaddexp(learned.catalogue.columns.popularity.whole(), users.moment.news.log())
-
-
 def popularity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick(log_likes(learned, users))
+    return users.moment.standing(candidates.rows).log_likes
 
 
 def cold(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    """Whether the model was fitted on no like of the item."""
-    return candidates.pick(learned.catalogue.cold.float())
+    return users.moment.standing(candidates.rows).cold.float()
 
 
 def untried(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """`cold`, fading as likes come. A hit that came out after training is then ranked like any other hit."""
-    return candidates.pick(learned.catalogue.cold / (1 + users.moment.likes / HALF_TRIED))
+    items = users.moment.standing(candidates.rows)
+    return items.cold / (1 + items.likes / HALF_TRIED)
 
 
 def activity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
@@ -41,5 +36,7 @@ def fitted(learned: Learned, users: UserContext, candidates: Candidates) -> Tens
 
 def fame(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """How popular the user's items are."""
-    total = users.likes @ users.moment.likes.log1p().numpy()
+    likes = users.likes.tocoo()
+    log_likes = users.moment.standing_apart(likes.col).likes.log1p().numpy()
+    total = np.bincount(likes.row, likes.data * log_likes, len(users))
     return torch.from_numpy(total / np.maximum(users.activity, 1e-3)).float()[:, None]

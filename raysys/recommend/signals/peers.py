@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from raysys.index.entries import entries_at
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
@@ -18,17 +19,22 @@ def _of_all_likes(learned: Learned, users: UserContext) -> sparse.csr_array:
     return users.moment.peers(users.likes.sign(), PEERS, power=2)
 
 
+@once_per_batch
+def liked_by_peers(learned: Learned, users: UserContext) -> sparse.coo_array:
+    return users.moment.liked_by(_of_all_likes(learned, users), np.inf)
+
+
 def peers(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return _liked(users, candidates, _of_all_likes(learned, users), np.inf)
+    return _squashed(liked_by_peers(learned, users), candidates)
 
 
 def peers_lately(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return _liked(users, candidates, _of_all_likes(learned, users), 16)
+    return _squashed(users.moment.liked_by(_of_all_likes(learned, users), 16), candidates)
 
 
 def peers_of_last_likes(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     of_last_likes = users.moment.peers(users.last.fading(STEP_BACK, len(learned.catalogue)), PEERS, power=2)
-    return _liked(users, candidates, of_last_likes, np.inf)
+    return _squashed(users.moment.liked_by(of_last_likes, np.inf), candidates)
 
 
 @once_per_batch
@@ -40,13 +46,13 @@ def _circle(learned: Learned, users: UserContext) -> sparse.csr_array:
 
 
 def circle(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return _liked(users, candidates, _circle(learned, users), np.inf)
+    return _squashed(users.moment.liked_by(_circle(learned, users), np.inf), candidates)
 
 
 def circle_now(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """What is trending among them."""
-    return _liked(users, candidates, _circle(learned, users), 2)
+    return _squashed(users.moment.liked_by(_circle(learned, users), 2), candidates)
 
 
-def _liked(users: UserContext, candidates: Candidates, peers: sparse.csr_array, half_life: float) -> Tensor:
-    return candidates.pick(users.moment.liked_by(peers, half_life)).mul_(SQUASH).log1p_()
+def _squashed(liked: sparse.coo_array, candidates: Candidates) -> Tensor:
+    return entries_at(liked, candidates.rows).mul_(SQUASH).log1p_()

@@ -10,7 +10,7 @@ from raysys.recommend.learned import Learned
 def audience(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """log p(user | item), less the user's bias, which is the same for every item."""
     columns = learned.catalogue.columns
-    return columns.vectors.products(users.vectors, candidates.rows).sub_(candidates.pick(columns.log_sum.whole()))
+    return columns.vectors.products(users.vectors, candidates.rows).sub_(columns.log_sum.gather(candidates.rows))
 
 
 def embeddings(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:

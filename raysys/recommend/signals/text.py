@@ -1,11 +1,8 @@
 """How an item's text fits what is known of the user."""
 
-import numpy as np
-from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from raysys.items.catalogue import Catalogue
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
@@ -23,11 +20,6 @@ def profile_meaning(learned: Learned, users: UserContext) -> Tensor:
     return learned.profile_encoder.meaning_of(users.profiles)
 
 
-def word_scores(learned: Learned, texts: list[str]) -> Tensor:
-    """BM25 [texts, items]."""
-    return learned.catalogue.sparse_products(_word_weights, learned.catalogue.trained.bm25.queries(texts))
-
-
 def history_similarity(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     return learned.catalogue.columns.meaning.products(history_meaning(learned, users), candidates.rows)
 
@@ -36,7 +28,3 @@ def recent_similarity(learned: Learned, users: UserContext, candidates: Candidat
     meaning = learned.catalogue.columns.meaning
     recent = normalize(meaning.weighted_sums(users.last.fading(STEP_BACK, len(meaning))))
     return meaning.products(recent, candidates.rows)
-
-
-def _word_weights(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
-    return catalogue.trained.bm25.index([catalogue.texts[row] for row in rows.tolist()])

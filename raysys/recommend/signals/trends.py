@@ -15,7 +15,7 @@ FEW = 0.1  # likes, or windows; less is as good as none
 
 def _momentum(half_life: float) -> SignalFunction:
     def signal(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-        return candidates.pick((users.moment.momentum[HALF_LIVES.index(half_life)] + FEW).log())
+        return (users.moment.standing(candidates.rows).momentum[HALF_LIVES.index(half_life)] + FEW).log()
 
     return signal
 
@@ -26,21 +26,21 @@ burst, trend, rise, season, era = map(_momentum, (0.25, 1, 4, 16, 64))
 
 def count(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """Its real likes, where `popularity` has a prediction for a cold item."""
-    return candidates.pick((users.moment.likes + FEW).log())
+    return (users.moment.standing(candidates.rows).likes + FEW).log()
 
 
 def experience(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """Whether it is liked by regulars or by newcomers."""
-    return candidates.pick(users.moment.experience)
+    return users.moment.standing(candidates.rows).experience
 
 
 def age(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
-    return candidates.pick((users.moment.ages + FEW).log())
+    return (users.moment.standing(candidates.rows).ages + FEW).log()
 
 
 def exposure(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """Its age in the site's likes."""
-    return candidates.pick((users.moment.exposures + FEW).log())
+    return (users.moment.standing(candidates.rows).exposures + FEW).log()
 
 
 def absence(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
@@ -51,6 +51,6 @@ def absence(learned: Learned, users: UserContext, candidates: Candidates) -> Ten
 def earliness(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """How old the user's last items were when they liked them."""
     rows, times = users.last
-    ages = users.moment.exposures.numpy()[rows] - users.moment.windows_since(times)
+    ages = users.moment.standing_apart(rows.clip(min=0)).exposures.numpy() - users.moment.windows_since(times)
     logs = np.log(ages.clip(min=0) + FEW) * (rows >= 0)
     return torch.from_numpy(logs.sum(1) / np.maximum(1, (rows >= 0).sum(1))).float()[:, None]

@@ -1,0 +1,53 @@
+"""Reading sparse matrices whose columns are items, at a cost that follows their entries and not their width."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from raysys.index.ranked import Ranked
+
+DENSE_CELLS = 1 << 22
+CELLS_AN_ENTRY = 32  # that are filled in the time that sorting and finding one entry takes
+
+
+def places_of(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Of each wanted key among the sorted `keys`, or -1."""
+    if not len(keys):
+        return np.full(wanted.shape, -1)
+    places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+    return np.where(keys[places] == wanted, places, -1)
+
+
+def entries_at(matrix: sparse.sparray, columns: Tensor | None) -> Tensor:
+    """[n, m]: each row's entries in its own `columns` [n, m], or else in all. Repeated entries add up."""
+    count, width = matrix.shape
+    if columns is None or count * width <= min(DENSE_CELLS, CELLS_AN_ENTRY * (matrix.nnz + columns.numel())):
+        dense = torch.from_numpy(matrix.toarray()).float()
+        return dense if columns is None else dense.gather(1, columns)
+    entries, is_wanted = matrix.tocoo(), np.zeros(width, bool)
+    is_wanted[columns.numpy()] = True
+    kept = is_wanted[entries.col]
+    keys, places = np.unique(entries.row[kept] * np.int64(width) + entries.col[kept], return_inverse=True)
+    sums = np.bincount(places, entries.data[kept], len(keys) + 1).astype(np.float32)  # the last stays 0
+    return torch.from_numpy(sums[places_of(keys, np.arange(count)[:, None] * width + columns.numpy())])
+
+
+def largest_entries(matrix: sparse.coo_array, k: int, admitted: np.ndarray | None = None) -> Ranked:
+    """Each row's k largest positive entries, in the `admitted` [columns]. Repeated entries add up."""
+    kept = slice(None) if admitted is None else admitted[matrix.col]
+    summed = sparse.csr_array((matrix.data[kept], (matrix.row[kept], matrix.col[kept])), matrix.shape)
+    columns, values = np.zeros((matrix.shape[0], k), np.int64), np.zeros((matrix.shape[0], k), np.float32)
+    for row in range(matrix.shape[0]):
+        own = slice(summed.indptr[row], summed.indptr[row + 1])
+        best = np.argsort(-summed.data[own])[:k]
+        columns[row, : len(best)], values[row, : len(best)] = summed.indices[own][best], summed.data[own][best]
+    return Ranked(torch.from_numpy(columns), torch.from_numpy(np.where(values > 0, values, -np.inf)))
+
+
+def weighted_rows(weights: sparse.csr_array, table: sparse.csr_array) -> sparse.coo_array:
+    """`weights @ table`, with repeated entries not yet added up."""
+    terms = weights.tocoo()
+    found = table[terms.col].tocoo()
+    places = terms.row[found.row], found.col
+    return sparse.coo_array((terms.data[found.row] * found.data, places), (weights.shape[0], table.shape[1]))
