@@ -31,7 +31,7 @@ class Reporter:
             if time.monotonic() - self.last > REPORT_SECONDS:
                 self._send({"stage": name, "done": done})
 
-        self._send({"stage": name, "done": 0.0})
+        self._send({"stage": name, "done": 0.0, "starts": True})
         return advance
 
     def _send(self, event: dict[str, Any]) -> None:
@@ -63,7 +63,7 @@ def _follow(queue: Queue, console: Console) -> None:
             if "line" in event:
                 console.print(event["line"])
                 continue
-            if event["stage"] != stage:
+            if "starts" in event:
                 stage, logged = event["stage"], time.monotonic()
                 bar.reset(task, description=stage, total=1)
                 if not console.is_terminal:
