@@ -10,6 +10,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+COLOURS = 10  # in matplotlib's cycle
+
 Drawing = Callable[[Axes], object]
 
 
@@ -22,16 +24,17 @@ def figure(*panels: tuple[str, str, Drawing]) -> Markup:
         for axes, (across, up, draw) in zip(page.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
             draw(axes)
             axes.set(xlabel=across, ylabel=up)
-            if axes.get_legend_handles_labels()[1]:
-                axes.legend(fontsize=8, framealpha=0.7)
+            if labels := axes.get_legend_handles_labels()[1]:
+                axes.legend(fontsize=8, framealpha=0.7, ncols=1 + len(labels) // COLOURS)
         page.savefig(svg := io.StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return Markup(svg.getvalue()[svg.getvalue().index("<svg") :])
 
 
 def lines(series: dict[str, tuple[Any, Any]], log: bool = False) -> Drawing:
     def draw(axes: Axes) -> None:
-        for name, (across, up) in series.items():
-            axes.plot(across, up, label=name.replace("_", " "), marker="o" if len(up) < 25 else None, markersize=4)
+        for number, (name, (across, up)) in enumerate(series.items()):
+            style = ("o" if len(up) < 25 else "") + ("-" if number < COLOURS else "--")
+            axes.plot(across, up, style, label=name.replace("_", " "), markersize=4)
         axes.set_xscale("log" if log else "linear")
 
     return draw

@@ -89,7 +89,7 @@ class Catalogue:
 
     @cached_property
     def attributes(self) -> AttributeIndex:
-        return AttributeIndex(self.trained.fields_by_row())
+        return AttributeIndex(self.trained.fields)
 
     def sparse_products(self, layout: Layout, queries: sparse.csr_array, squash: np.ufunc | None = None) -> Tensor:
         """[queries, items], with the sparse vectors that `layout` gives the items. They follow every update."""
@@ -197,7 +197,7 @@ class Catalogue:
         self.columns.available.put(row, can_be_scored)
 
     def _remove(self, row: int) -> None:
-        self.attributes.clear(row)
+        self.attributes.put(row, {})
         self.columns.available.put(row, False)
         if row >= len(self.trained):
             self.numbers.take_row(self.ids[row])

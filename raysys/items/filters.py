@@ -30,21 +30,16 @@ CLAUSE = re.compile(rf"\s*([^=!<>,]++)({'|'.join(SIGNS)})\s*({VALUE}(?:\|{VALUE}
 
 
 class Condition(NamedTuple):
+    """A number bounds only numbers. Any other bound, such as an ISO date, is compared as text."""
+
     name: str
     test: str  # eq or ne, with any of `values`; or one of ORDERS, with the only one
     values: tuple[str, ...]
 
-    def within_bound(self, value: str) -> bool:
-        """A number bounds only numbers. Any other bound, such as an ISO date, is compared as text."""
-        bound, number = _number(self.values[0]), _number(value)
-        if bound is None:
-            return ORDERS[self.test](value, self.values[0])
-        return number is not None and ORDERS[self.test](number, bound)
-
     def cannot_read(self, value: str) -> bool:
         """Whether this is a numeric bound, and `value` has digits but is no plain number."""
-        is_numeric = self.test in ORDERS and _number(self.values[0]) is not None
-        return is_numeric and _number(value) is None and any(map(str.isdigit, value))
+        is_numeric = self.test in ORDERS and number_in(self.values[0]) is not None
+        return is_numeric and number_in(value) is None and any(map(str.isdigit, value))
 
 
 class ItemFilter(NamedTuple):
@@ -55,7 +50,7 @@ class ItemFilter(NamedTuple):
     where: Sequence[Condition] = ()
 
 
-def _number(text: str) -> float | None:
+def number_in(text: str) -> float | None:
     try:
         return float(with_decimal_point(text))
     except ValueError:

@@ -71,9 +71,7 @@ class Moment:
 
     def liked_by(self, peers: sparse.csr_array, half_life: float) -> sparse.coo_array:
         """[n, items], in which an entry may repeat."""
-        liked, shape = self.trends.liked_by(peers, half_life), (peers.shape[0], len(self.catalogue))
-        rows = self.catalogue.numbers.rows(liked.col)
-        return sparse.coo_array((liked.data * (rows >= 0), (liked.row, rows.clip(min=0))), shape)
+        return self.trends.liked_by(peers, half_life, self.catalogue.numbers.rows, len(self.catalogue))
 
     @cached_property
     def _of_all(self) -> Standing:

@@ -27,8 +27,11 @@ class ItemNumbers:
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """-1 for an item that has none."""
-        last = len(self._row_by_number) - 1
-        return np.where(numbers <= last, self._row_by_number.gather(numbers.clip(max=last)).numpy(), -1)
+        rows, later = numbers.copy(), np.flatnonzero(numbers >= len(self._trained))
+        rows[later] = -1
+        placed = later[numbers[later] < len(self._row_by_number)]
+        rows[placed] = self._row_by_number.gather(numbers[placed]).numpy()
+        return rows
 
     def give_row(self, item: str, row: int) -> None:
         number = self.of(item)

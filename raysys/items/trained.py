@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,9 +14,11 @@ from raysys.data.columns import EXPIRES, ITEM, PUBLISHED, REMOVED, TEXT, plain
 from raysys.data.patch import ItemPatch
 from raysys.index.bm25 import Bm25
 from raysys.items.themes import Themes
+from raysys.platform.ranges import slices
 
 FIELDS = "fields"
 SAMPLED = 4096
+PARSED_AT_ONCE = 1 << 14
 
 
 def publication_times(items: Sequence[ItemPatch]) -> np.ndarray:
@@ -102,7 +104,9 @@ class TrainedItems:
         """Each item's expiry, and -inf for a removed one."""
         return np.where(self.facts[REMOVED].to_numpy(), -math.inf, self.facts[EXPIRES].to_numpy())
 
-    def fields_by_row(self) -> dict[int, dict[str, object]]:
-        """Of the items that are not removed."""
-        fields = json.loads(f"[{','.join(self.facts[FIELDS].to_pylist())}]")
-        return {row: fields[row] for row in np.flatnonzero(~self.facts[REMOVED].to_numpy()).tolist()}
+    def fields(self) -> Iterator[tuple[int, dict[str, object]]]:
+        """With its row, for each item that is not removed."""
+        listed = np.flatnonzero(~self.facts[REMOVED].to_numpy())
+        for rows in (listed[batch] for batch in slices(len(listed), PARSED_AT_ONCE)):
+            fields = json.loads(f"[{','.join(self.facts[FIELDS].take(rows).to_pylist())}]")
+            yield from zip(rows.tolist(), fields, strict=True)

@@ -1,6 +1,7 @@
 """What the site's newest likes say: which items are rising, and who has liked what with what."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,8 @@ from raysys.items.sorted_column import Admits, first_admitted
 from raysys.items.tally import HALF_LIVES, SEASON, Tally
 
 TAIL = 1 << 13  # likes that are added up again when one more comes
+
+RowsOf = Callable[[np.ndarray], np.ndarray]  # from items' numbers to their rows, or -1
 
 
 class Trends:
@@ -108,14 +111,16 @@ class Trends:
         peers.eliminate_zeros()
         return peers
 
-    def liked_by(self, peers: sparse.csr_array, half_life: float) -> sparse.coo_array:
-        """[n, numbers]: the faded likes of weighted users [n, users]. An entry may repeat."""
+    def liked_by(self, peers: sparse.csr_array, half_life: float, rows_of: RowsOf, items: int) -> sparse.coo_array:
+        """[n, items]: the faded likes of weighted users [n, users]. An entry may repeat."""
         parts = []
         for part, likes_since in ((self.settled, len(self.tail)), (self.tail, 0)):
-            found = (_resized(peers, part.user_count) @ part.by_user(half_life)).tocoo()
-            parts.append((found.data * float(part.fading(likes_since, half_life)), found.row, part.items[found.col]))
+            found = _resized(peers, part.user_count) @ part.by_user(half_life)
+            users = np.repeat(np.arange(peers.shape[0], dtype=np.int32), np.diff(found.indptr))
+            parts.append((found.data * float(part.fading(likes_since, half_life)), users, part.items[found.indices]))
         weights, users, numbers = map(np.concatenate, zip(*parts, strict=True))
-        return sparse.coo_array((weights, (users, numbers)), (peers.shape[0], numbers.max(initial=0) + 1))
+        rows = rows_of(numbers)
+        return sparse.coo_array((weights * (rows >= 0), (users, rows.clip(min=0))), (peers.shape[0], items))
 
 
 class ItemTrends:

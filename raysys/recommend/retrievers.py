@@ -50,7 +50,7 @@ def by_audience(learned: Learned, users: UserContext, allowed: Allowed, depth: i
 
 def by_cold_audience(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
     """Cold items have few likes to be found by, and are nobody's neighbours."""
-    return by_audience(learned, users, allowed._replace(admitted=allowed.admitted & learned.catalogue.cold), depth)
+    return by_audience(learned, users, Allowed(allowed.admitted & learned.catalogue.cold, allowed.hidden), depth)
 
 
 def by_backbone(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
@@ -86,7 +86,7 @@ def by_peers(learned: Learned, users: UserContext, allowed: Allowed, depth: int)
 
 def by_next_likes(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
     rows, scores = learned.slots.rows, next_like_scores(learned, users)
-    is_known = allowed.admitted[rows] & ~learned.catalogue.cold[rows]
+    is_known = (allowed.admitted & ~learned.catalogue.cold).take(rows)
     found = Candidates(is_known[None], rows.expand_as(scores)).best(scores, _deeper(allowed, depth))
     return _unhidden(found, allowed, depth)
 

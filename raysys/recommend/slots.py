@@ -30,6 +30,10 @@ class Slots(NamedTuple):
         """[slots], from values [trained items]."""
         return _summed(values, self.by_item, len(self.rows))
 
+    def is_own(self, rows: Tensor) -> Tensor:
+        """Whether each item has its slot to itself."""
+        return self.log_shares[rows] == 0
+
     def of_rows(self, rows: Tensor) -> Tensor:
         """Padding of -1 stays."""
         return torch.where(rows >= 0, self.by_item[rows], -1)

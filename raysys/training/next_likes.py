@@ -62,12 +62,10 @@ def _starting_network(worker: Worker, slots: Slots, counts: Tensor, terms: int) 
     network.bias.data = (counts + 1.0).log()
     if previous := worker.previous:
         earlier, fresh = previous.model.learned.next_likes.state_dict(), network.state_dict()
-        rows, was_warm = previous.rows[slots.rows], previous.was_warm[slots.rows]
-        places = previous.model.learned.slots.by_item[rows[was_warm]]
-        carried = {name: fresh[name].index_put((was_warm,), earlier[name][places]) for name in BY_ITEM}
-        # An item that leaves the shared slot takes only its own share of it along.
-        is_own = slots.log_shares[slots.rows] == 0
-        carried["bias"] += previous.model.learned.slots.log_shares[rows] * (was_warm & is_own)
+        rows, earlier_slots = previous.rows[slots.rows], previous.model.learned.slots
+        is_carried = previous.was_warm[slots.rows] & slots.is_own(slots.rows) & earlier_slots.is_own(rows)
+        places = earlier_slots.by_item[rows[is_carried]]
+        carried = {name: fresh[name].index_put((is_carried,), earlier[name][places]) for name in BY_ITEM}
         network.load_state_dict(earlier | carried)
     return network
 

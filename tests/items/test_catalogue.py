@@ -32,7 +32,6 @@ def test_rows_of_removed_items_are_reused(catalogue, tent):
         for number in range(200):
             catalogue.update(ItemUpdate(ItemPatch(f"{turn}-{number}", removed=True)))
     assert len(catalogue) == len(catalogue.trained) + 200
-    assert len(catalogue.attributes.fields) == len(catalogue.trained)
     with pytest.raises(InputError, match="no item has"):
         catalogue.check(ItemFilter(where=parse_where("serial=1")))
 

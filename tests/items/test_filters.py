@@ -1,9 +1,13 @@
+import pickle
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raysys.errors import InputError
+from raysys.items import attribute_values
 from raysys.items.attributes import AttributeIndex
 from raysys.items.filters import parse_where
 
@@ -38,7 +42,7 @@ def passing(index, where, size):
 
 def test_prices_are_compared_however_they_are_written():
     def priced(*prices):
-        return AttributeIndex({row: {"price": price} for row, price in enumerate(prices)})
+        return AttributeIndex(lambda: enumerate({"price": price} for price in prices))
 
     index, (bound,) = priced("1249.5", "1,249.50", "1.249,50", "1\xa0249,5", "12,5", "free"), parse_where("price>1249")
     index.check(bound)
@@ -49,16 +53,30 @@ def test_prices_are_compared_however_they_are_written():
             priced(price).check(bound)
 
 
+def test_a_bound_that_is_no_number_compares_text():
+    index = AttributeIndex(lambda: enumerate([{"day": "2026-03-01"}, {}, {"Day": "2026-11-30"}]))
+    assert passing(index, "day<2026-06-01", 3) == [True, False, False]
+
+
+def test_values_that_no_item_has_any_more_take_no_memory():
+    values = attribute_values.AttributeValues([])
+    for serial in range(20_000):
+        values.put(serial % 10, [str(serial)])
+    assert sorted(values.distinct()) == list(map(str, range(19_990, 20_000)))
+    assert len(pickle.dumps(values)) < 50_000
+
+
 FIELDS = st.dictionaries(st.sampled_from("ab"), st.none() | st.integers(0, 3) | st.lists(st.integers(0, 3)))
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), FIELDS), max_size=20), st.integers(0, 3))
 def test_the_index_follows_every_change(changes, value):
     trained = [{"a": 1}, {"b": 2}]
-    index, now = AttributeIndex(dict(enumerate(trained))), [*trained, *[{}] * 4]
+    index, now = AttributeIndex(lambda: enumerate(trained)), [*trained, *[{}] * 4]
     for row, fields in changes:
         now[row] = (trained[row] if row < 2 else {}) | fields
-        index.put(row, now[row])
+        with mock.patch.object(attribute_values, "LEAST_GONE", 0):
+            index.put(row, now[row])
         held = [[] if it.get("a") is None else np.ravel(it["a"]).tolist() for it in now]
         assert passing(index, {"a": value}, 6) == [value in it for it in held]
         assert passing(index, f"a!={value}", 6) == [value not in it for it in held]

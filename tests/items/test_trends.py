@@ -29,11 +29,11 @@ def likes_of(events):
 
 
 def all_it_says(trends):
-    peers = [trends.liked_by(trends.peers(LIKED, 3, 2), half_life).toarray() for half_life in (1.0, np.inf)]
+    peers = [trends.liked_by(trends.peers(LIKED, 3, 2), it, np.copy, ITEMS).toarray() for it in (1.0, np.inf)]
     items = trends.of_items(np.arange(ITEMS))
     counts = items.momentum(), items.experience(), items.news(), items.comebacks()
     first_times = np.nan_to_num(items.first_times()) / START
-    return np.vstack([*counts, first_times, *(np.pad(it, ((0, 0), (0, ITEMS - it.shape[1]))) for it in peers)])
+    return np.vstack([*counts, first_times, *peers])
 
 
 def at_once(events):

@@ -91,7 +91,7 @@ def test_a_flat_table_trains_as_log_and_catalogue_with_users_by_a_relative_path(
     model = raysys.train("orders.csv", "orders.csv", "model", users="users.csv", settings=values)
 
     assert set(model.audience(["tent"], k=1000)["user_id"]) == {f"{user:.0f}" for user in users["CustomerID"]}
-    assert {name for fields in model.loaded.trained_items.fields_by_row().values() for name in fields} == {
+    assert {name for _, fields in model.loaded.trained_items.fields() for name in fields} == {
         "Description",
         "Department",
     }

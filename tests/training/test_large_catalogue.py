@@ -1,0 +1,53 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import torch
+
+import raysys
+from raysys.config import Settings
+from raysys.data.generated import generate
+from raysys.data.interactions import Split
+from raysys.data.keys import user_keys
+from raysys.data.pairs import Pairs
+from raysys.items.search import INDEXED
+from raysys.platform.group import Group
+from raysys.recommend.profiles import ProfileTerms
+from raysys.recommend.slots import Slots
+from raysys.training.next_likes import fit_next_likes
+from raysys.training.progress import Reporter
+from raysys.training.user_sample import UserSample
+
+
+def test_a_scorer_that_is_fitted_on_retrieved_items_beats_the_baselines_and_the_indexes_are_stored(
+    local_ray, small, tmp_path
+):
+    quick = {"train.epochs": 1, "ranking.sequence_epochs": 2, "data.refit": False}
+    values = small | quick | {"ranking.scored_whole": 0}
+    model = raysys.train(*generate(users=500, items=1600, likes=16), tmp_path / "model", settings=values, quiet=True)
+    ndcg = {name: it["ndcg"]["mean"] for name, it in model.evaluate()["tasks"]["overall"]["systems"].items()}
+    assert ndcg["model"] > max(ndcg["trending"], ndcg["popularity"])
+
+    new = pd.DataFrame({"item_id": ["music-new"], "title": "Vintage guitar"})
+    listed = model.recommend(["music-fan-2"], k=300, items=new)["item_id"]
+    assert listed[:10].str.startswith("music").mean() >= 0.8 and "music-new" in set(listed) and listed.nunique() == 300
+    search = model.loaded.catalogue.search
+    assert set(search.stored) == set(INDEXED) and not search.merged.indexes
+
+
+def test_items_that_share_a_slot_are_predicted_together_also_after_a_warm_start():
+    """Even users like item 0 and then one of a hundred rare items. Odd ones like item 1 and then item 2."""
+    ids, (user, position) = pd.Index(map(str, range(4000))), np.divmod(np.arange(8000), 2)
+    item = np.where(position == 0, user % 2, np.where(user % 2, 2, 3 + user // 2 % 100))
+    pairs = Pairs(ids, user_keys(ids), user, item, np.ones(8000), np.full(8000, Split.TRAIN), position + 1.0)
+    likes, terms = torch.tensor(np.bincount(item)), ProfileTerms([])
+    slots, sample, previous = Slots.of(likes, 4), UserSample(pairs, [""] * len(ids)), None
+    for _ in range(2):
+        plan = SimpleNamespace(settings=Settings())
+        worker = SimpleNamespace(plan=plan, group=Group(), reporter=Reporter(None), previous=previous)
+        network = fit_next_likes(worker, sample, terms, slots, likes)
+        shown = slots.of_rows(torch.tensor([[0] + [-1] * 7, [1] + [-1] * 7]))
+        log_p = network(shown, terms.matrix(["", ""]), torch.zeros(2, 1), (shown >= 0).float())
+        assert log_p.argmax(1).tolist() == slots.by_item[[50, 2]].tolist()
+        model = SimpleNamespace(learned=SimpleNamespace(next_likes=network, slots=slots))
+        previous = SimpleNamespace(model=model, rows=torch.arange(len(likes)), was_warm=likes > 0)
