@@ -14,7 +14,7 @@ type Where = str | Mapping[str, Any]
 
 MAX_CONDITIONS = 32
 MAX_CHARACTERS = 2000
-ORDERS: dict[str, Callable[[Any, Any], bool]] = {
+ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     "lt": operator.lt,
     "lte": operator.le,
     "gt": operator.gt,

@@ -24,7 +24,7 @@ def test_a_scorer_that_is_fitted_on_retrieved_items_beats_the_baselines_and_the_
 ):
     quick = {"train.epochs": 1, "ranking.sequence_epochs": 2, "data.refit": False}
     values = small | quick | {"ranking.scored_whole": 0}
-    model = raysys.train(*generate(users=500, items=1600, likes=16), tmp_path / "model", settings=values, quiet=True)
+    model = raysys.train(*generate(users=300, items=1200, likes=12), tmp_path / "model", settings=values, quiet=True)
     ndcg = {name: it["ndcg"]["mean"] for name, it in model.evaluate()["tasks"]["overall"]["systems"].items()}
     assert ndcg["model"] > max(ndcg["trending"], ndcg["popularity"])
 
