@@ -16,6 +16,7 @@ MATERIALS = ["bamboo", "steel", "leather", "ceramic", "woollen", "carbon", "copp
 NICHES = len(PRODUCTS) * len(MATERIALS)
 USERS_A_FILE = 250_000
 OWN_NICHE = 0.8
+PRICES = 100_000  # equally common
 
 
 def write_population(folder: Path, users: int, items: int, likes: float = 5.6, new_items: int = 500) -> None:
@@ -28,7 +29,8 @@ def write_population(folder: Path, users: int, items: int, likes: float = 5.6, n
         for item, style in enumerate(random.integers(len(STYLES), size=total))
     ]
     is_new = np.isin(np.arange(total), random.choice(total, new_items, replace=False))
-    catalogue = pd.DataFrame({"item_id": names, "title": titles})
+    catalogue = pd.DataFrame({"item_id": names, "title": titles, "price": np.arange(total) * 7919 % PRICES})
+    catalogue["product"] = np.array(PRODUCTS)[np.arange(total) % NICHES // len(MATERIALS)]
     (folder / "log").mkdir(parents=True, exist_ok=True)
     catalogue[~is_new].to_parquet(folder / "items.parquet", index=False)
     catalogue[is_new].to_parquet(folder / "new_items.parquet", index=False)

@@ -43,7 +43,9 @@ class BackboneSettings(Section):
 
 class VocabularySettings(Section):
     width: int = Field(
-        0, ge=0, description="Width of user and item vectors; 0 is 256, or 128 above 500,000 users, or 64 above 4M."
+        0,
+        ge=0,
+        description="Of user and item vectors; 0 is 256, or 128 above 500,000 users, or 64 above 4M or if compact.",
     )
     precision: Literal["auto", "float32", "float16"] = Field(
         "auto", description="Of users' vectors and embeddings; float16 above 2M users with a sampled softmax."
@@ -93,6 +95,12 @@ class TrainSettings(Section):
     )
 
 
+class CatalogueSettings(Section):
+    compact: bool | None = Field(
+        None, description="Keep less of each item, and train on a sample of them; null does above 131,072 items."
+    )
+
+
 class ColdSettings(Section):
     k: int = Field(20, ge=1, le=1000, description="K of Eq. 15: simulated users of a cold item.")
     sampling: Literal["top", "sample"] = Field("top", description="Take the K likeliest, or draw K from the top 10 K.")
@@ -128,6 +136,7 @@ class Settings(Section):
     vocabulary: VocabularySettings = VocabularySettings()
     backbone: BackboneSettings = BackboneSettings()
     train: TrainSettings = TrainSettings()
+    catalogue: CatalogueSettings = CatalogueSettings()
     cold: ColdSettings = ColdSettings()
     ranking: RankingSettings = RankingSettings()
     profiles: ProfileSettings = ProfileSettings()
@@ -151,18 +160,19 @@ class Settings(Section):
             raise ValueError("vocabulary.width and backbone.width must be at least 4, or 0 to choose by size")
         return self
 
-    def sized(self, users: int) -> Settings:
-        """A copy in which what was left to choose suits this many users."""
+    def sized(self, users: int, items: int = 0) -> Settings:
+        """A copy in which what was left to choose suits this many users and items."""
         width = 256 if users <= 500_000 else 128 if users <= 4_000_000 else 64
+        compact = items > 1 << 17 if self.catalogue.compact is None else self.catalogue.compact
+        width = 64 if compact else width
         softmax, precision = self.train.softmax, self.vocabulary.precision
         if softmax == "auto" and users:
             softmax = "sampled" if users > 100_000 or precision == "float16" else "full"
         if precision == "auto" and users:
             precision = "float16" if users > 2_000_000 and softmax == "sampled" else "float32"
         vocabulary = {"width": self.vocabulary.width or width, "precision": precision}
-        return self.with_values(
-            {"vocabulary": vocabulary, "backbone.width": self.backbone.width or width, "train.softmax": softmax}
-        )
+        chosen = {"vocabulary": vocabulary, "backbone.width": self.backbone.width or width, "train.softmax": softmax}
+        return self.with_values(chosen | {"catalogue.compact": compact})
 
     def with_values(self, values: Mapping[str, Any]) -> Settings:
         """A copy with overrides, whose keys may be dotted paths or nested mappings."""

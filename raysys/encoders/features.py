@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+
+from raysys.platform.rows import in_blocks
 
 
 class Standardiser(NamedTuple):
@@ -20,9 +23,13 @@ class Standardiser(NamedTuple):
         """[texts, f] to unit vectors."""
         return normalize((features - self.centre) / self.spread)
 
+    def of_table(self, features: Tensor, dtype: torch.dtype) -> Tensor:
+        """The same, for a whole catalogue."""
+        return in_blocks(self.__call__, features, dtype)
+
     def lengths(self, features: Tensor) -> Tensor:
         """What standardising divides by. Kept, they let a warm start `restore` the features."""
-        return ((features - self.centre) / self.spread).norm(dim=1)
+        return in_blocks(lambda block: ((block - self.centre) / self.spread).norm(dim=1), features)
 
     def restore(self, standardised: Tensor, lengths: Tensor) -> Tensor:
         return standardised * lengths[:, None] * self.spread + self.centre

@@ -1,58 +1,80 @@
-"""What a model has to beat. Each gives scores [users, items]."""
+"""What a model has to beat. Each scores a block of the items at a time, so no array is users by items."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
+from raysys.index.ranked import Ranked, top_k
 from raysys.items.catalogue import Catalogue
 from raysys.items.tally import HALF_LIVES
+from raysys.platform.ranges import slices
 from raysys.recommend.context import UserContext
 
+BLOCK_ITEMS = 1 << 15
 BLOCK_CELLS = 1 << 23
+SORTED_AT_ONCE = 64  # users, whose scores should stay in the cache
+
+Scores = Callable[[np.ndarray], Tensor]  # from rows to [users, rows]
+Baseline = Callable[[Catalogue, UserContext, torch.Generator], Scores]
 
 
-def random_scores(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
-    return torch.rand(len(users), len(catalogue), generator=random)
+def random_scores(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Scores:
+    return lambda rows: torch.rand(len(users), len(rows), generator=random)
 
 
-def popularity(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
+def popularity(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Scores:
     """Likes so far. Ties, and so all items without one, fall at random."""
-    return random_scores(catalogue, users, random).mul_(0.5).add_(users.moment.standing().likes)
+    ties, likes = random_scores(catalogue, users, random), users.moment.standing().likes
+    return lambda rows: ties(rows).mul_(0.5).add_(likes[rows])
 
 
-def content_neighbours(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
+def content_cosine(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Scores:
+    """To the mean of the user's likes, under the model's own encoder."""
+    means = normalize(catalogue.columns.features.weighted_sums(users.likes))
+    return lambda rows: means @ catalogue.columns.features.gather(rows).T
+
+
+def content_neighbours(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Scores:
     """The sum of an item's cubed cosines to the user's likes, under the model's own encoder."""
-    features, likes = catalogue.columns.features.whole(), users.likes.tocsc()
+    features, likes = catalogue.columns.features, users.likes.tocsc()
     liked = np.flatnonzero(np.diff(likes.indptr))
-    scores = torch.zeros(len(users), len(catalogue))
-    for block in np.array_split(liked, 1 + len(liked) * len(catalogue) // BLOCK_CELLS):
-        part = likes[:, block].tocsr()
-        active = np.flatnonzero(np.diff(part.indptr))
-        scores.numpy()[active] += part[active] @ (features[torch.from_numpy(block)] @ features.T).pow_(3).numpy()
-    return scores
+
+    def scores_of(rows: np.ndarray) -> Tensor:
+        scores, own = torch.zeros(len(users), len(rows)), features.gather(rows)
+        for block in np.array_split(liked, 1 + len(liked) * len(rows) // BLOCK_CELLS):
+            part = likes[:, block].tocsr()
+            active = np.flatnonzero(np.diff(part.indptr))
+            scores.numpy()[active] += part[active] @ (features.gather(block) @ own.T).pow_(3).numpy()
+        return scores
+
+    return scores_of
 
 
-def deepmusic(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Tensor:
+def deepmusic(catalogue: Catalogue, users: UserContext, random: torch.Generator) -> Scores:
     """The backbone, with a cold item's embedding regressed from its text (van den Oord et al., 2013)."""
-    columns = catalogue.columns
-    items = torch.where(catalogue.cold[:, None], columns.regressed.whole(), columns.embeddings.whole())
-    return users.embeddings @ items.T
+    columns, cold = catalogue.columns, catalogue.cold
+
+    def scores_of(rows: np.ndarray) -> Tensor:
+        items = torch.where(cold[rows][:, None], columns.regressed.gather(rows), columns.embeddings.gather(rows))
+        return users.embeddings @ items.T
+
+    return scores_of
 
 
 def trending(
     half_life: float, head_start: float, catalogue: Catalogue, users: UserContext, random: torch.Generator
-) -> Tensor:
+) -> Scores:
     """Likes that fade. An item begins with `head_start` times the likes that a top item gets in a window."""
     items = users.moment.standing()
     typical = items.momentum[HALF_LIVES.index(1)].topk(min(10, len(catalogue))).values.mean() * np.log(2)
     heat = items.momentum[HALF_LIVES.index(half_life)] + head_start * typical * 0.5 ** (items.exposures / half_life)
-    return heat.expand(len(users), -1)
+    return lambda rows: heat[rows].repeat(len(users), 1)
 
 
-Baseline = Callable[[Catalogue, UserContext, torch.Generator], Tensor]
 TRENDING: dict[str, Baseline] = {
     f"trending {life} {start}": partial(trending, life, start) for life in (0.25, 1, 4, 16) for start in (0, 1)
 }
@@ -62,3 +84,17 @@ BASELINES: dict[str, Baseline] = {
     "content_neighbours": content_neighbours,
     "deepmusic": deepmusic,
 }
+
+
+def lists_of(scores_of: Scores, users: UserContext, choices: Sequence[Tensor], k: int) -> list[Ranked]:
+    """Each user's k best of the items that are new to them, among each of the `choices` [items]."""
+    items = users.history.shape[1]
+    best = [Ranked.empty(len(users), min(k, items)) for _ in choices]
+    for block in slices(items, BLOCK_ITEMS):
+        scores = scores_of(np.arange(block.start, block.stop))
+        scores.numpy()[users.history[:, block].nonzero()] = -np.inf
+        for number, admitted in enumerate(choices):
+            tops = [top_k(some, admitted[None, block], k) for some in scores.split(SORTED_AT_ONCE)]
+            rows, values = map(torch.cat, zip(*tops, strict=True))
+            best[number] = Ranked.best_of([best[number], Ranked(rows + block.start, values)], min(k, items))
+    return best

@@ -6,22 +6,22 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from torch.nn.functional import normalize
 
 from raysys.config.verbs import ListOptions
 from raysys.data.columns import USER
 from raysys.data.history import History
-from raysys.evaluation.baselines import content_neighbours, random_scores
+from raysys.evaluation.baselines import content_cosine, content_neighbours, lists_of, random_scores
 from raysys.evaluation.lists import Lists, Truth
 from raysys.evaluation.protocol import METRICS, MODEL, compare_systems
 from raysys.evaluation.verdict import NEW_ON_COLD, SHOWN_LIKES
-from raysys.index.ranked import Ranked, top_k
+from raysys.index.ranked import Ranked
 from raysys.platform.ranges import slices
-from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext, strangers
-from raysys.recommend.recommender import Recommender, users_a_batch
+from raysys.recommend.recommender import Recommender
 
 MOST_USERS = 2000
+BATCH = 256
+BASELINES = {"random": random_scores, "content_cosine": content_cosine, "content_neighbours": content_neighbours}
 
 
 def score_as_new(recommender: Recommender, known: UserContext, likes: sparse.csr_array, k: int) -> pd.DataFrame:
@@ -31,7 +31,7 @@ def score_as_new(recommender: Recommender, known: UserContext, likes: sparse.csr
     likes = sparse.csr_array((likes > 0) * cold.numpy())
     likes.eliminate_zeros()
     judged = np.flatnonzero((likes.sum(1) > 0) & known.is_fitted)[:MOST_USERS]
-    for batch in slices(len(judged), users_a_batch(len(catalogue))):
+    for batch in slices(len(judged), BATCH):
         own = judged[batch]
         truth = Truth(own.tolist(), likes[own], likes[own].sum(1))
         for system, ranked in _systems(recommender, _as_new(recommender, known.take(own)), cold, k).items():
@@ -55,11 +55,5 @@ def _as_new(recommender: Recommender, known: UserContext) -> UserContext:
 
 def _systems(recommender: Recommender, users: UserContext, cold: torch.Tensor, k: int) -> dict[str, Ranked]:
     catalogue, random = recommender.catalogue, torch.Generator().manual_seed(0)
-    features, allowed = catalogue.columns.features, not_met(users, cold).of()
-    baselines = {
-        "random": random_scores(catalogue, users, random),
-        "content_cosine": features.products(normalize(features.weighted_sums(users.likes))),
-        "content_neighbours": content_neighbours(catalogue, users, random),
-    }
-    lists = {name: top_k(scores, allowed, k) for name, scores in baselines.items()}
+    lists = {name: lists_of(it(catalogue, users, random), users, [cold], k)[0] for name, it in BASELINES.items()}
     return {MODEL: recommender.rank(users, ListOptions(k), cold)} | lists

@@ -11,13 +11,14 @@ import torch
 from raysys.config.verbs import ListOptions
 from raysys.data.columns import USER
 from raysys.data.history import History
+from raysys.evaluation.baselines import lists_of, random_scores
 from raysys.evaluation.diagnosis import diagnose
 from raysys.evaluation.exposure import concentration
 from raysys.evaluation.lists import DEPTH, Items, Lists, Truth, most_liked
 from raysys.evaluation.metrics import interval
 from raysys.evaluation.statistics import compare
 from raysys.evaluation.verdict import NEW_USERS, Finding, outcome, standing
-from raysys.index.ranked import Ranked, top_k
+from raysys.index.ranked import Ranked
 from raysys.platform.ranges import slices
 from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext, strangers
@@ -51,7 +52,7 @@ class Trial:
             allowed = not_met(some, catalogue.available)
             scored = recommender.score(some, allowed, ListOptions(depth))
             proposals = propose(recommender.learned, some, recommender.scorer.signals, allowed, depth)
-            found["random"].append(top_k(torch.rand(allowed.hidden.shape, generator=random), allowed.of(), k))
+            found["random"].append(lists_of(random_scores(catalogue, some, random), some, [catalogue.available], k)[0])
             found["blend"].append(recommender.best(scored, ListOptions(depth)))
             found["union"].append(proposals.in_order(depth))
             for name, ranked in proposals.proposed.items():

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from raysys.config.verbs import ListOptions
 from raysys.data.columns import USER
-from raysys.evaluation.baselines import BASELINES, TRENDING
+from raysys.evaluation.baselines import BASELINES, BLOCK_ITEMS, TRENDING, lists_of
 from raysys.evaluation.metrics import interval, list_metrics
 from raysys.evaluation.statistics import compare
 from raysys.evaluation.verdict import ALL_USERS, KNOWN_USERS, UNSEEN_USERS
-from raysys.index.ranked import Ranked, top_k
+from raysys.index.entries import entries_at
+from raysys.index.ranked import Ranked
 from raysys.platform.ranges import slices
-from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext
 from raysys.recommend.recommender import Recommender
 
@@ -26,8 +26,7 @@ TASKS = ("cold", "warm", "overall")
 METRICS = ("recall", "ndcg", "hit_rate")
 GROUP = "group"
 WITHOUT_HISTORY = (MODEL, "random", "popularity", "trending")  # the others give an unseen user no order at all
-BATCH_PAIRS = 1 << 26
-SORTED_AT_ONCE = 64  # users, whose scores should stay in the cache
+BATCH_PAIRS = 1 << 26  # of users and a block of items
 
 
 def score_users(
@@ -52,13 +51,12 @@ def score_users(
     groups = np.where(users.is_fitted, KNOWN_USERS, UNSEEN_USERS)
 
     random, frames = torch.Generator().manual_seed(0), []
-    for batch in slices(len(ids), max(1, BATCH_PAIRS // len(cold))):
-        liked = torch.from_numpy(likes[batch].astype(bool).toarray())
+    for batch in slices(len(ids), BATCH_PAIRS // min(len(cold), BLOCK_ITEMS)):
         judged = [np.flatnonzero(wanted[task][batch]) for task in TASKS]
-        for system, lists in _systems(recommender, users.take(batch), judged, k, random, replayed):
+        for system, lists in _systems(recommender, users.take(batch), k, random, replayed):
             for task, own, ranked in zip(TASKS, judged, lists, strict=True):
                 places = batch.start + own
-                hits = (liked[torch.from_numpy(own)[:, None], ranked.rows] & ranked.listed).numpy()
+                hits = ((entries_at(likes[batch], ranked.rows) > 0) & ranked.listed).numpy()[own]
                 labels = {USER: ids[places], GROUP: groups[places], "task": task, "system": system}
                 frames.append(pd.DataFrame(labels | list_metrics(hits, wanted[task][places], k)))
     columns = [USER, GROUP, "task", "system", *METRICS]
@@ -66,29 +64,15 @@ def score_users(
 
 
 def _systems(
-    recommender: Recommender,
-    users: UserContext,
-    judged: list[np.ndarray],
-    k: int,
-    random: torch.Generator,
-    replayed: Tensor | None,
+    recommender: Recommender, users: UserContext, k: int, random: torch.Generator, replayed: Tensor | None
 ) -> Iterator[tuple[str, list[Ranked]]]:
-    """Each system's lists in each of the TASKS, for the users who are `judged` in it."""
+    """Each system's lists in each of the TASKS."""
     catalogue = recommender.catalogue
     available, cold = catalogue.available if replayed is None else replayed, catalogue.cold
     choices = [available & cold, available & ~cold, available]
-    lists = recommender.rank_each(users, ListOptions(k), choices)
-    yield MODEL, [Ranked(ranked.rows[own], ranked.scores[own]) for ranked, own in zip(lists, judged, strict=True)]
-    allowed = not_met(users, available).of()
+    yield MODEL, recommender.rank_each(users, ListOptions(k), choices)
     for name, baseline in (BASELINES if replayed is None else BASELINES | TRENDING).items():
-        scores = baseline(catalogue, users, random)
-        yield name, [_best(scores, allowed, admitted, own, k) for admitted, own in zip(choices, judged, strict=True)]
-
-
-def _best(scores: Tensor, allowed: Tensor, admitted: Tensor, users: np.ndarray, k: int) -> Ranked:
-    batches = torch.from_numpy(users).split(SORTED_AT_ONCE)
-    lists = [top_k(scores[batch], allowed[batch] & admitted, k) for batch in batches]
-    return Ranked(*map(torch.cat, zip(*lists, strict=True)))
+        yield name, lists_of(baseline(catalogue, users, random), users, choices, k)
 
 
 def summarise(per_user: pd.DataFrame, k: int) -> dict[str, Any]:

@@ -37,12 +37,15 @@ def largest_entries(matrix: sparse.coo_array, k: int, admitted: np.ndarray | Non
     """Each row's k largest positive entries, in the `admitted` [columns]. Repeated entries add up."""
     kept = slice(None) if admitted is None else admitted[matrix.col]
     summed = sparse.csr_array((matrix.data[kept], (matrix.row[kept], matrix.col[kept])), matrix.shape)
-    columns, values = np.zeros((matrix.shape[0], k), np.int64), np.zeros((matrix.shape[0], k), np.float32)
-    for row in range(matrix.shape[0]):
-        own = slice(summed.indptr[row], summed.indptr[row + 1])
-        best = np.argsort(-summed.data[own])[:k]
-        columns[row, : len(best)], values[row, : len(best)] = summed.indices[own][best], summed.data[own][best]
-    return Ranked(torch.from_numpy(columns), torch.from_numpy(np.where(values > 0, values, -np.inf)))
+    owners, values = np.repeat(np.arange(matrix.shape[0]), np.diff(summed.indptr)), summed.data.astype(np.float32)
+    # Positive floats are in the order of their bits, so one sort orders by row and then by value.
+    order = np.argsort((owners << 32) - np.where(values > 0, values, 0).view(np.int32))
+    ranks = np.arange(len(order)) - summed.indptr[owners]
+    is_listed = (ranks < k) & (values[order] > 0)
+    found = Ranked.empty(matrix.shape[0], k)
+    places, listed = (owners[is_listed], ranks[is_listed]), order[is_listed]
+    found.rows.numpy()[places], found.scores.numpy()[places] = summed.indices[listed], values[listed]
+    return found
 
 
 def weighted_rows(weights: sparse.csr_array, table: sparse.csr_array) -> sparse.coo_array:

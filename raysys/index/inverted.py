@@ -1,6 +1,7 @@
 """An inverted-file index over 8-bit codes, for more users than a scan can serve in a few milliseconds."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import faiss
@@ -17,7 +18,7 @@ RECALL = 0.97  # of the top 20, on the items that tune an index
 TUNED_K = 20
 TUNING_ITEMS = 128
 RESCORED = 5  # candidates for each hit
-SAMPLE = 1 << 19  # rows that stand for all in the normaliser
+SAMPLE, ROUGH_SAMPLE = 1 << 19, 1 << 15  # rows that stand for all in the normaliser
 BIAS_SCALE = 8.0  # the bias is one more dimension, made small so that lists form by taste
 SIMD_WIDTH = 16  # FAISS decodes this many dimensions at once
 
@@ -29,12 +30,20 @@ def widened(vectors: Tensor, last: Tensor) -> np.ndarray:
 
 
 class InvertedIndex(VectorIndex):
-    def __init__(self, lists: Any, vectors: Tensor, bias: Tensor, first: int = 0) -> None:
+    def __init__(self, lists: Any, vectors: Tensor, bias: Tensor, first: int = 0, sampled: int = SAMPLE) -> None:
         """`lists` may hold more users than these, whose first is its row `first`."""
         super().__init__(vectors, bias)
         self.lists, self.first, self.deepest = lists, first, len(vectors) // (16 * RESCORED)
-        # Rows are in order of a hash, so the first ones are a fair sample.
-        self.sample = scanning_index(vectors[:SAMPLE], bias[:SAMPLE])
+        self.sampled = sampled
+
+    @cached_property
+    def sample(self) -> VectorIndex:
+        """Rows are in order of a hash, so the first ones are a fair sample."""
+        return scanning_index(self.vectors[: self.sampled], self.bias[: self.sampled])
+
+    @cached_property
+    def rough(self) -> VectorIndex:
+        return InvertedIndex(self.lists, self.vectors, self.bias, self.first, ROUGH_SAMPLE)
 
     def _shortcut(self, queries: Tensor, k: int) -> Hits:
         """Exact logits of the candidates that the lists give, and a log-sum-exp estimated from them and a sample."""
@@ -43,8 +52,8 @@ class InvertedIndex(VectorIndex):
             [self.bias[own].addmv_(self.vectors[own].float(), query) for query, own in zip(queries, rows, strict=True)]
         )
         sampled = self.sample.search(queries, 1).log_sum
-        counted = (logits - sampled[:, None]).masked_fill(rows >= SAMPLE, -torch.inf).exp().sum(1)
-        rest = sampled + (1 - counted).clamp(min=0).log() + math.log(max(1, len(self.vectors) / SAMPLE))
+        counted = (logits - sampled[:, None]).masked_fill(rows >= self.sampled, -torch.inf).exp().sum(1)
+        rest = sampled + (1 - counted).clamp(min=0).log() + math.log(max(1, len(self.vectors) / self.sampled))
         top = logits.topk(k)
         return Hits(top.values, rows.gather(1, top.indices), torch.logaddexp(rest, logits.logsumexp(1)))
 

@@ -27,6 +27,11 @@ class VectorIndex:
         self.vectors = vectors
         self.bias = torch.zeros(len(vectors), device=vectors.device) if bias is None else bias
 
+    @property
+    def rough(self) -> VectorIndex:
+        """One that finds the same rows, and may be quicker for a rougher normaliser."""
+        return self
+
     def search(self, queries: Tensor, k: int, allowed: Tensor | None = None) -> Hits:
         """The best k of the rows that are `allowed` [queries or 1, rows]."""
         depth = k if allowed is None else 2 * k

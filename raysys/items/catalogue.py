@@ -47,6 +47,8 @@ class Catalogue:
         self.popularity = SortedColumn(columns.popularity)
         self.published = SortedColumn(torch.tensor(trained.published))
         self.columns = ItemColumns(*map(Column, columns))._replace(popularity=self.popularity)
+        if columns.features is columns.meaning:
+            self.columns = self.columns._replace(features=self.columns.meaning)
         self.search = ItemSearch(len(trained), indexes or {})
         # The model was fitted on likes from before this time, and they have no part in its trends.
         self.trends_from = float(trends.all_likes().time[0]) if len(trends) >= KEPT else -math.inf
@@ -172,8 +174,9 @@ class Catalogue:
     def _add_row(self) -> int:
         self.ids.append("")
         self.texts.append("")
-        for column in (*self.columns, self.numbers.by_row, self.published, self._expiries):
+        for column in {*self.columns, self.numbers.by_row, self.published}:
             column.add_row()
+        self._expiries.add_row()
         return len(self) - 1
 
     def _write(self, row: int, text: str, placed: Placed) -> None:

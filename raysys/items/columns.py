@@ -8,6 +8,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.platform.rows import BLOCK_ROWS
+
 FIRST_CAPACITY = 64
 
 
@@ -18,7 +20,7 @@ class ItemColumns[T](NamedTuple):
     first_liked: T  # the time of the first of them, or 0
     available: T  # whether it may be recommended
     popularity: T  # the log of `likes`, or for a cold item its prediction from the text
-    features: T  # the encoder's standardised output, of unit length
+    features: T  # the encoder's standardised output, of unit length; in a compact catalogue it may be `meaning`
     lengths: T  # their length before that
     meaning: T  # as `features`, under the encoder of profiles
     meaning_lengths: T
@@ -38,7 +40,10 @@ class ItemColumns[T](NamedTuple):
 
 
 class Column:
-    """A base for the trained items, which may be memory-mapped, and a delta for those that came later."""
+    """A base for the trained items, which may be memory-mapped, and a delta for those that came later.
+
+    What is stored in float16 is gathered and multiplied in float32.
+    """
 
     def __init__(self, base: Tensor) -> None:
         self.base = base
@@ -81,10 +86,12 @@ class Column:
         values = base.take(rows, 0, mode="clip")
         if self._later and (is_later := rows >= len(base)).any():
             values[is_later] = self._reserved.numpy()[rows[is_later] - len(base)]
-        return torch.from_numpy(values)
+        return torch.from_numpy(values).float() if self.base.dtype == torch.float16 else torch.from_numpy(values)
 
     def products(self, queries: Tensor, rows: Tensor | None = None) -> Tensor:
         """The inner product of each query [queries, width] with its `rows` [queries, n], or else with every row."""
+        if self.base.dtype == torch.float16:
+            return self._gathered_products(queries, rows)
         if rows is None:
             products = queries.new_empty(len(queries), len(self))
             torch.mm(queries, self.base.T, out=products[:, : len(self.base)])
@@ -104,6 +111,11 @@ class Column:
         rows, places = np.unique(weights.indices, return_inverse=True)
         compact = sparse.csr_array((weights.data, places, weights.indptr), (weights.shape[0], len(rows)))
         return torch.from_numpy(compact @ self.gather(rows).numpy())
+
+    def _gathered_products(self, queries: Tensor, rows: Tensor | None) -> Tensor:
+        if rows is None:
+            return torch.cat([queries @ self.gather(block).T for block in torch.arange(len(self)).split(BLOCK_ROWS)], 1)
+        return torch.stack([self.gather(own) @ query for own, query in zip(rows, queries, strict=True)])
 
 
 def _chosen_products(queries: Tensor, table: Tensor, rows: Tensor) -> Tensor:

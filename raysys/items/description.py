@@ -23,7 +23,7 @@ class Read(NamedTuple):
     meaning: Tensor
 
     def take(self, rows: Tensor) -> Read:
-        return Read([self.texts[row] for row in rows.tolist()], self.features[rows], self.meaning[rows])
+        return Read([self.texts[row] for row in rows.tolist()], self.features[rows].float(), self.meaning[rows].float())
 
 
 def terms_of(text: str) -> list[str]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
@@ -17,9 +16,9 @@ from raysys.config import ColdSettings
 from raysys.encoders.features import Standardiser
 from raysys.items.description import Describer, Read
 from raysys.items.neighbours import Lexicon, Neighbours, borrowed_neighbours, semantic_neighbours
+from raysys.items.shape import Shape
 from raysys.platform.rows import Tensors
 
-MAX_ANCHORS = 1 << 15  # the most liked, which bounds the time that placing one item takes
 REGRESSED_ITEMS = 1 << 16  # at most
 TEXT_RIDGE = 2.0
 TASTE_SHARE = 0.4  # of two texts' likeness, which is that of the embeddings regressed on them
@@ -44,9 +43,9 @@ def fold(audiences: Audiences, texts: list[str], settings: ColdSettings, whiten:
     return least_squares(torch.from_numpy(audiences.embeddings[simulate(audiences, texts, settings)]), whiten)
 
 
-def choose_anchors(warm: Tensor, likes: Tensor) -> Tensor:
+def choose_anchors(warm: Tensor, likes: Tensor, count: int) -> Tensor:
     """Among the rows of the `warm` items with text and an embedding, those that others are placed by."""
-    return warm[likes[warm].argsort(descending=True, stable=True)[:MAX_ANCHORS]].sort().values
+    return warm[likes[warm].argsort(descending=True, stable=True)[:count]].sort().values
 
 
 def regress_on_text(warm: Tensor, items: Read, describer: Describer, trained: Trained) -> Ridge:
@@ -109,10 +108,11 @@ class Placer:
         anchors: Read,
         trained: Trained,
         settings: ColdSettings,
+        shape: Shape,
     ) -> None:
         self.statistics, self.describe, self.trained, self.settings = statistics, describe, trained, settings
-        self.anchors, self.texts = statistics.anchors, anchors.texts
-        self.embeddings = trained.embeddings[self.anchors]
+        self.anchors, self.texts, self.shape = statistics.anchors, anchors.texts, shape
+        self.embeddings = trained.embeddings[self.anchors].float()
         self.mean_embedding = self.embeddings.mean(0)
         reading = self._read(anchors)
         self.likeness, self.surprises = reading.likeness, self._surprises(reading.log_likes)
@@ -121,13 +121,9 @@ class Placer:
     def lexicon(self) -> Lexicon:
         return Lexicon(self.texts)
 
-    @cached_property
-    def together(self) -> sparse.csr_array:
-        return self.trained.together.matrix(len(self.trained.likes))
-
     def warm_up(self) -> None:
         """Build what `place` needs beyond `embed`."""
-        self.collaborative_neighbours(self.lexical_neighbours(["warm up"], _not_anchors(["warm up"])))
+        self.lexical_neighbours(["warm up"], _not_anchors(["warm up"]))
 
     def embed(self, items: Read, audiences: Audiences) -> np.ndarray:
         """Embeddings [items, width] in the backbone's space."""
@@ -160,7 +156,7 @@ class Placer:
     def estimates(self, items: Read, folded: Tensor, own: Tensor) -> Estimates:
         """`folded` is from `fold`. `own` is each item's place among the anchors, or -1."""
         regressed, log_likes, likeness = self._read(items)
-        near = semantic_neighbours(likeness, self.likeness, own)
+        near = semantic_neighbours(likeness, self.likeness, own, self.shape.semantic)
         borrowed = embedding_bag(near.rows, self.embeddings, per_sample_weights=near.weights, mode="sum")
         popularity = log_likes + (near.weights * self.surprises[near.rows]).sum(1)
         embeddings = self.statistics.from_users(folded)
@@ -169,12 +165,13 @@ class Placer:
         return Estimates(embeddings, regressed, borrowed, popularity, *self._by_catalogue_row(near))
 
     def lexical_neighbours(self, texts: list[str], own: Tensor) -> Neighbours:
-        return self._by_catalogue_row(self.lexicon.neighbours(texts, own))
+        if not self.shape.lexical:
+            return Neighbours(torch.zeros(len(texts), 0, dtype=torch.int32), torch.zeros(len(texts), 0))
+        return self._by_catalogue_row(self.lexicon.neighbours(texts, own, self.shape.lexical))
 
     def collaborative_neighbours(self, similar: Neighbours) -> Neighbours:
         """Of cold items, from their semantic neighbours."""
-        count = self.trained.together.rows.shape[1]
-        return borrowed_neighbours(similar.by_rarity(self.trained.likes.numpy()), self.together, count)
+        return borrowed_neighbours(similar.by_rarity(self.trained.likes.numpy()), self.trained.together)
 
     def _read(self, items: Read) -> Reading:
         described = self.describe(items)

@@ -45,7 +45,7 @@ class Themes:
         found = np.zeros(len(themes))
         for place, theme in enumerate(themes):
             rows = self.members(theme)
-            vectors = meaning[rows[:: 1 + len(rows) // SAMPLED]]
+            vectors = meaning[rows[:: 1 + len(rows) // SAMPLED]].astype(np.float32)
             pairs = max(1, len(vectors) * (len(vectors) - 1))
             found[place] = (np.square(vectors.sum(0)).sum() - np.square(vectors).sum()) / pairs
         return found

@@ -14,6 +14,7 @@ from raysys.items.catalogue import Catalogue
 from raysys.items.description import Describer, Read
 from raysys.items.neighbours import Neighbours
 from raysys.items.placement import Placer, Trained
+from raysys.items.shape import shape_of
 from raysys.items.trained import TrainedItems
 from raysys.items.updates import Placed
 from raysys.model import folder as files
@@ -108,9 +109,10 @@ class LoadedModel:
         anchors = Read(self.catalogue.texts, columns.features.base, columns.meaning.base).take(statistics.anchors)
         together = Neighbours(columns.collaborative_rows.base, columns.collaborative_weights.base)
         trained = Trained(columns.likes.base, columns.embeddings.base, together)
+        parts = anchors, trained, self.settings.cold, shape_of(self.settings)
         if self.manifest.format <= 5:
-            return PlacerOfFormat5(statistics, by_features, anchors, trained, self.settings.cold)
-        return Placer(statistics, Describer(anchors.texts, statistics.terms), anchors, trained, self.settings.cold)
+            return PlacerOfFormat5(statistics, by_features, *parts)
+        return Placer(statistics, Describer(anchors.texts, statistics.terms), *parts)
 
     def embed(self, texts: list[str], features: np.ndarray, audiences: Audiences) -> np.ndarray:
         """New items' embeddings [items, width] in the backbone's space."""

@@ -37,6 +37,8 @@ MEANING = {"meaning": "text.meaning", "meaning_lengths": "text.lengths"}  # the 
 
 def save_learned(learned: Learned, statistics: PlacementStatistics, folder: Location) -> None:
     columns = {name: column.base for name, column in learned.catalogue.columns._asdict().items()}
+    if columns["features"] is columns["meaning"]:
+        del columns["features"]
     meaning = {key: columns.pop(name) for name, key in MEANING.items()}
     save_tensors(columns, folder / files.CATALOGUE)
     save_parquet(learned.catalogue.trained.texts, folder / files.ITEMS)
@@ -70,6 +72,7 @@ def load_learned(saved: ModelFolder, trained: TrainedItems, profile_encoder: Cal
     next_likes, placement = (load_tensors(saved.files / name) for name in (files.NEXT_LIKES, files.PLACEMENT))
     meaning = {name: next_likes[key] for name, key in MEANING.items()}
     columns, has_sequence = load_tensors(saved.files / files.CATALOGUE), files.SEQUENCE in saved.manifest.files
+    columns.setdefault("features", meaning["meaning"])
     if saved.manifest.format <= 4:  # these knew nothing of time
         columns |= {"first_liked": torch.zeros(len(trained)).double(), "sequence": torch.zeros(len(trained), 0)}
     network = NextLikes.restored(under("next_likes.", next_likes))

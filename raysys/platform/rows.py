@@ -1,6 +1,6 @@
 """Tensor files, and tables kept as one file for each range of user rows and read back by any other range."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from raysys.platform.locations import Location, drafted, fetched, file_sizes
 from raysys.platform.parquet import load_parquet
 
 Tensors = dict[str, Tensor]
+
+BLOCK_ROWS = 1 << 15
 
 
 def range_file(folder: Location, rows: range, suffix: str) -> Location:
@@ -45,6 +47,11 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
 def prefixed(prefix: str, tensors: Tensors) -> Tensors:
     """The opposite of `under`."""
     return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def in_blocks(function: Callable[[Tensor], Tensor], table: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A function of each row, whose working memory stays that of one block. It reads float32, and ends on the CPU."""
+    return torch.cat([function(block.float()).to("cpu", dtype) for block in table.split(BLOCK_ROWS)])
 
 
 def write_rows(folder: Location, rows: range, tensors: Tensors) -> None:

@@ -67,7 +67,7 @@ def _wishes(learned: Learned, users: UserContext) -> Wishes:
     shares = cosines.minimum(ceiling).clamp(min=0).square()
     typical = normalize((shares[..., None] * meaning.gather(nearest)).sum(1))
 
-    sample = meaning.base[:: 1 + len(meaning.base) // SAMPLED]
+    sample = meaning.base[:: 1 + len(meaning.base) // SAMPLED].float()
     both = torch.stack([(said @ sample.T).minimum(ceiling), typical @ sample.T], 2)
     weights = torch.tensor([1 - FEEDBACK, FEEDBACK]) / both.std(1).clamp(min=1e-6)
     spread, centre = torch.std_mean((both * weights[:, None]).sum(2), 1, keepdim=True)
@@ -83,6 +83,6 @@ def _nearest_trained(catalogue: Catalogue, queries: Tensor) -> Tensor:
     """Rows [queries, NEAREST]."""
     trained, count = len(catalogue.trained), min(NEAREST, len(catalogue.trained))
     if not catalogue.search.has_indexes:
-        return (queries @ catalogue.columns.meaning.base.T).topk(count).indices
+        return catalogue.columns.meaning.products(queries)[:, :trained].topk(count).indices
     is_trained = pad(torch.ones(trained, dtype=torch.bool), (0, len(catalogue) - trained))
     return catalogue.search.nearest(catalogue.columns, "meaning", queries, 0.0, is_trained, count).rows

@@ -12,7 +12,8 @@ from raysys.encoders.features import Standardiser
 from raysys.items.catalogue import Catalogue
 from raysys.items.columns import ItemColumns
 from raysys.items.description import Describer, Read
-from raysys.items.neighbours import Neighbours, collaborative_neighbours
+from raysys.items.liked_together import collaborative_neighbours
+from raysys.items.neighbours import Neighbours
 from raysys.items.placement import (
     Estimates,
     PlacementStatistics,
@@ -22,6 +23,7 @@ from raysys.items.placement import (
     fold,
     regress_on_text,
 )
+from raysys.items.shape import shape_of
 from raysys.items.trained import TrainedItems
 from raysys.recommend.learned import Learned
 from raysys.training.backbone import Backbone
@@ -60,11 +62,11 @@ def build_catalogue(
     in_time: LogInTime,
 ) -> tuple[Catalogue, PlacementStatistics]:
     """The sequence model's vectors are still to come."""
-    ids, texts = worker.plan.items
-    standardiser = Standardiser.fit(items.features[backbone.warm_rows])
-    read = Read(texts, standardiser(items.features), meaning.vectors)
+    (ids, texts), shape = worker.plan.items, shape_of(worker.plan.settings)
+    standardiser, features = _standardised(worker, items, meaning, backbone.warm_rows)
+    read = Read(texts, features, meaning.vectors)
     worker.reporter.stage("Finding items liked together")
-    together = collaborative_neighbours(likes.matrix, likes.counts, worker.group)
+    together = collaborative_neighbours(likes.matrix, likes.counts, worker.group, shape.collaborative)
     trained = Trained(likes.counts, backbone.items, together)
     placer = _fit_placer(worker, read, standardiser, trained, audiences.folded, backbone)
     estimates, lexical, together = _from_text(worker, placer, read, audiences.folded)
@@ -79,18 +81,18 @@ def build_catalogue(
         lengths=standardiser.lengths(items.features),
         meaning=meaning.vectors,
         meaning_lengths=meaning.lengths,
-        vectors=items.vectors,
+        vectors=items.vectors.to(shape.dtype),
         log_sum=audiences.log_sum,
-        embeddings=torch.where(backbone.is_embedded[:, None], backbone.items, estimates.embeddings),
-        regressed=estimates.regressed,
-        borrowed=estimates.borrowed,
+        embeddings=torch.where(backbone.is_embedded[:, None], backbone.items, estimates.embeddings).to(shape.dtype),
+        regressed=estimates.regressed.to(shape.dtype),
+        borrowed=estimates.borrowed.to(shape.dtype),
         sequence=torch.zeros(len(ids), 0),
         collaborative_rows=together.rows,
-        collaborative_weights=together.weights,
+        collaborative_weights=together.weights.to(shape.dtype),
         semantic_rows=estimates.semantic_rows,
-        semantic_weights=estimates.semantic_weights,
+        semantic_weights=estimates.semantic_weights.to(shape.dtype),
         lexical_rows=lexical.rows,
-        lexical_weights=lexical.weights,
+        lexical_weights=lexical.weights.to(shape.dtype),
     )
     listed = TrainedItems.without_facts(ids, texts, likes.counts.numpy(), worker.plan.published)
     return Catalogue(listed, columns, in_time.trends), placer.statistics
@@ -102,17 +104,26 @@ def index_items(worker: Worker, learned: Learned) -> None:
         learned.index_items()
 
 
+def _standardised(worker: Worker, items: EncodedItems, meaning: Meaning, warm: Tensor) -> tuple[Standardiser, Tensor]:
+    """Where one encoder reads both items and profiles, a compact catalogue keeps its features once."""
+    settings = worker.plan.settings
+    if settings.catalogue.compact and settings.profile_encoder == settings.encoder:
+        return meaning.encoder.standardiser, meaning.vectors
+    standardiser = Standardiser.fit(items.features[warm])
+    return standardiser, standardiser.of_table(items.features, shape_of(settings).dtype)
+
+
 def _fit_placer(
     worker: Worker, items: Read, standardiser: Standardiser, trained: Trained, folded: Tensor, backbone: Backbone
 ) -> Placer:
-    warm = backbone.warm_rows
-    rows = choose_anchors(warm, trained.likes)
+    warm, shape = backbone.warm_rows, shape_of(worker.plan.settings)
+    rows = choose_anchors(warm, trained.likes, shape.anchors)
     anchors = items.take(rows)
     describer = Describer(anchors.texts)
     from_text = regress_on_text(warm, items, describer, trained)
     from_users = fit_ridge(folded[warm], trained.embeddings[warm], 1.0)
     statistics = PlacementStatistics(rows, describer.terms, standardiser, from_text, backbone.whiten_users, from_users)
-    return Placer(statistics, describer, anchors, trained, worker.plan.settings.cold)
+    return Placer(statistics, describer, anchors, trained, worker.plan.settings.cold, shape)
 
 
 def _from_text(worker: Worker, placer: Placer, items: Read, folded: Tensor) -> tuple[Estimates, Neighbours, Neighbours]:

@@ -28,7 +28,7 @@ from raysys.training.prepare import Log, prepare
 from raysys.training.progress import show_progress
 from raysys.training.ray_data import quietly
 from raysys.training.ray_train import WorkerError, run_on_workers
-from raysys.training.samples import MIN_ITEMS, item_samples, plan_holdout
+from raysys.training.samples import MIN_ITEMS, MOST_SAMPLES, item_samples, plan_holdout
 from raysys.training.summary import data_summary
 from raysys.training.workspace import PAIRS, check_identity
 from raysys.users.events import move_events
@@ -46,7 +46,8 @@ def train_on_cluster(
     """The finished draft, which lies in `work`."""
     workers = choose_workers(settings.train)
     log = _prepare_log(inputs, settings, work)
-    settings = _with_scale(settings, log.scale).sized(log.users)
+    # A warm start keeps the scorer, and so the shape of the items that it was fitted on.
+    settings = _with_scale(settings, log.scale).sized(log.users, 0 if previous else len(log.items.ids))
     holdouts = _choose_holdouts(log, settings, is_warm_start=previous is not None) if inputs.logs else {}
     console.print(data_summary(log, inputs, settings, holdouts.get(VALIDATED)))
     if inputs.logs and log.users < workers.size:
@@ -54,7 +55,8 @@ def train_on_cluster(
 
     with quietly():
         thinned = settings.train.softmax == "sampled"
-        samples = {name: item_samples(log, holdout, thinned) for name, holdout in holdouts.items()}
+        most = MOST_SAMPLES if settings.catalogue.compact else None
+        samples = {name: item_samples(log, holdout, thinned, most) for name, holdout in holdouts.items()}
     fits = {name: Fit(name, holdout, samples[name].count()) for name, holdout in holdouts.items()}
     plan = Plan(
         settings=settings,

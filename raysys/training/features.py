@@ -1,4 +1,4 @@
-"""Reading every item's text, once for each encoder."""
+"""Every item's features under each encoder."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -12,13 +12,13 @@ from raysys.encoders.checked import CPU
 from raysys.encoders.encoder import Encoder, frozen_encoder
 from raysys.encoders.features import Standardiser
 from raysys.encoders.verdict import Verdict, recorded
+from raysys.items.shape import shape_of
 from raysys.model.folder import ENCODER
 from raysys.platform.locations import Location
-from raysys.platform.rows import Tensors, load_tensors, save_tensors
+from raysys.platform.rows import Tensors, in_blocks, load_tensors
 from raysys.recommend.profiles import ProfileEncoder
+from raysys.training.reading import read_texts
 from raysys.training.worker import Worker
-
-CHARACTERS_A_TEXT = 10  # what a text costs beyond its own, for the progress bar
 
 
 class EncodedItems(NamedTuple):
@@ -44,13 +44,13 @@ def encode_items(worker: Worker, checkpoint: Location) -> EncodedItems:
     )
     network = TrainedNetwork(weights, settings, worker.device)
     if settings.encoder.lora.rank:
-        features = _features(worker, checkpoint / "features.safetensors", lambda: network.encoder)
+        features = read_texts(worker, checkpoint / "features.safetensors", lambda: network.encoder)
     else:
         features = starting_features(worker)
     share = worker.group.share(len(features))
     cut = sum(worker.group.everyone(network.encoder.count_cut(worker.plan.items.texts[share.start : share.stop])))
     with torch.no_grad():
-        return EncodedItems(features, network.head(head_inputs(worker, features)).cpu(), weights, cut)
+        return EncodedItems(features, in_blocks(network.head, head_inputs(worker, features)), weights, cut)
 
 
 def head_inputs(worker: Worker, features: Tensor) -> Tensor:
@@ -64,7 +64,8 @@ def encode_meaning(worker: Worker) -> Meaning:
     encoder = cache(partial(_profile_encoder, worker))
     features = _profile_features(worker, encoder)
     standardiser = Standardiser.fit(features)
-    vectors = standardiser(features) * torch.from_numpy(worker.has_text)[:, None]
+    vectors = standardiser.of_table(features, shape_of(worker.plan.settings).dtype)
+    vectors[torch.from_numpy(~worker.has_text)] = 0
     return Meaning(vectors, standardiser.lengths(features), ProfileEncoder(encoder, standardiser))
 
 
@@ -78,8 +79,8 @@ def _profile_features(worker: Worker, encoder: Callable[[], Encoder]) -> Tensor:
     starts_from_adapters = previous and settings.encoder.lora.rank
     if settings.profile_encoder == settings.encoder.without_adapters() and not starts_from_adapters:
         return starting_features(worker)
-    known = previous.profile_features if previous else dict
-    return _features(worker, worker.plan.work / "meaning.safetensors", encoder, known)
+    known = previous.profile_features if previous else None
+    return read_texts(worker, worker.plan.work / "meaning.safetensors", encoder, known)
 
 
 def starting_features(worker: Worker) -> Tensor:
@@ -91,8 +92,8 @@ def starting_features(worker: Worker) -> Tensor:
             return TrainedNetwork(previous.model.saved.files / ENCODER, settings, worker.device).encoder
         return frozen_encoder(settings.encoder, worker.device, Verdict.read(worker.verdicts, "encoder"))
 
-    known = previous.item_features if previous else dict
-    return _features(worker, worker.plan.work / "features.safetensors", encoder, known)
+    known = previous.item_features if previous else None
+    return read_texts(worker, worker.plan.work / "features.safetensors", encoder, known)
 
 
 def with_verdicts(worker: Worker, checkpoint: Location, earlier: Tensors) -> Tensors:
@@ -102,36 +103,3 @@ def with_verdicts(worker: Worker, checkpoint: Location, earlier: Tensors) -> Ten
         return weights | earlier
     verdict = worker.judge_int8(settings, lambda: adapted_encoder(settings, weights, CPU))
     return weights | recorded(earlier, "profiles") | verdict.record("encoder")
-
-
-def _features(
-    worker: Worker, path: Location, encoder: Callable[[], Encoder], known: Callable[[], dict[str, Tensor]] = dict
-) -> Tensor:
-    """Every item's features. Unless `path` has them, the workers share out the texts that are not `known`."""
-    if worker.group.first(path.exists()):
-        return load_tensors(path)["features"]
-    by_text = known()
-    if unread := [text for text in dict.fromkeys(worker.plan.items.texts) if text not in by_text]:
-        by_text |= zip(unread, _encoded_together(worker, encoder, unread), strict=True)
-    features = torch.stack([by_text[text] for text in worker.plan.items.texts])
-    if worker.leads:
-        save_tensors({"features": features}, path)
-    worker.group.barrier()
-    return features
-
-
-def _encoded_together(worker: Worker, encoder: Callable[[], Encoder], texts: list[str]) -> Tensor:
-    share, advance = worker.group.share(len(texts)), worker.reporter.stage("Reading item text")
-    own, done = texts[share.start : share.stop], 0
-
-    def cost(batch: list[str]) -> int:
-        return sum(len(text) + CHARACTERS_A_TEXT for text in batch)
-
-    total = cost(own)
-
-    def count(batch: list[str]) -> None:
-        nonlocal done
-        done += cost(batch)
-        advance(done / total)
-
-    return worker.group.gather(encoder().encode(own, count), len(texts)).cpu()

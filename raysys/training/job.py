@@ -17,7 +17,7 @@ from raysys.training.inputs import read_inputs
 from raysys.training.summary import run_summary
 from raysys.training.workspace import work_folder
 
-KEPT_BY_WARM_START = ("encoder", "head", "vocabulary", "backbone", "cold", "profiles", "rerank")
+KEPT_BY_WARM_START = ("encoder", "head", "vocabulary", "backbone", "catalogue", "cold", "profiles", "rerank")
 
 
 def run_training(arguments: Train) -> ModelFolder:

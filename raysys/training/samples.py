@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import ray
+from scipy.optimize import brentq
 
 from raysys.config import Settings
 from raysys.data.columns import TEXT, WEIGHT
 from raysys.data.holdout import Holdout, order_holdout, random_holdout, time_holdout
 from raysys.data.instants import FIRST_TIME
 from raysys.data.interactions import Split
+from raysys.data.keys import mix
 from raysys.errors import InputError
 from raysys.platform.rows import range_files
 from raysys.training.pairs import read_pairs
@@ -20,6 +22,7 @@ from raysys.training.ray_data import by_group, for_each
 MIN_ITEMS = 10
 ORDERED = 0.1  # of the likes: so many that follow another make a log one with an order
 SAMPLE_USERS = 512  # that a thinned sample keeps of an item, on average
+MOST_SAMPLES = 1 << 17  # of a compact catalogue
 
 
 def plan_holdout(log: Log, settings: Settings) -> Holdout:
@@ -51,15 +54,16 @@ def plan_holdout(log: Log, settings: Settings) -> Holdout:
     return random_holdout(usable, settings.seed)
 
 
-def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.Dataset:
+def item_samples(log: Log, holdout: Holdout, thinned: bool = False, most: int | None = None) -> ray.data.Dataset:
     """One row for each item that has text and fitted likes: `item`, `text`, `users`, their `weights`, and `kept`.
 
-    A `thinned` sample keeps a popular item's users by that chance, and weighs them up to match.
+    A `thinned` sample keeps a popular item's users by that chance, and weighs them up to match. For about `most` rows,
+    an item with few fitted likes gets one by a chance in proportion to them.
     """
     items = log.items
     chance = np.minimum(1, SAMPLE_USERS / log.likes[0].clip(min=1) if thinned else np.ones(len(items.ids)))
     files, texts = range_files(log.folder, ".parquet"), pa.array(items.texts, pa.large_string())
-    folder, has_text = log.folder, items.has_text()
+    folder, has_text, enough = log.folder, items.has_text(), _likes_for_a_sample(log.likes[0], most)
 
     def explode(number: int) -> Iterator[pa.Table]:
         rows, _ = files[number]
@@ -75,7 +79,15 @@ def item_samples(log: Log, holdout: Holdout, thinned: bool = False) -> ray.data.
         offsets = pa.array([*starts, len(pairs)], pa.int64())
         users, weights = (pa.LargeListArray.from_arrays(offsets, pairs[name].chunk(0)) for name in ("user", WEIGHT))
         kept = chance[item].astype(np.float32)
-        return pa.table({"item": item, TEXT: texts.take(item), "users": users, "weights": weights, "kept": kept})
+        table = pa.table({"item": item, TEXT: texts.take(item), "users": users, "weights": weights, "kept": kept})
+        return table.filter(mix(item) / 2.0**64 * enough < np.diff(offsets) / kept)
 
     samples = by_group(for_each(len(files), explode), "bucket", len(files), collect)
     return (samples.sort("item") if len(files) > 1 else samples).materialize()
+
+
+def _likes_for_a_sample(likes: np.ndarray, most: int | None) -> float:
+    """From which an item is sure of one."""
+    if most is None or np.count_nonzero(likes) <= most:
+        return 0.0
+    return brentq(lambda enough: np.minimum(1, likes / enough).sum() - most, 1, likes.sum())

@@ -10,8 +10,9 @@ from torch.nn.functional import embedding, normalize
 from raysys.data.interactions import Split
 from raysys.items.catalogue import Catalogue
 from raysys.items.columns import Column
+from raysys.items.shape import shape_of
 from raysys.model.folder import SEQUENCE
-from raysys.platform.rows import load_tensors, prefixed, save_tensors, under
+from raysys.platform.rows import in_blocks, load_tensors, prefixed, save_tensors, under
 from raysys.recommend.sequence import LENGTH, START, WIDTH, SequenceModel, Sequences
 from raysys.recommend.signals import Needs
 from raysys.recommend.slots import Slots
@@ -82,7 +83,7 @@ class Pupil(nn.Module):
         self.model, self.precision = SequenceModel(features.shape[1]), dtype
         self.residuals = nn.Parameter(torch.zeros(len(slots.rows), WIDTH))
         self.register_buffer("slot_by_item", slots.by_item, persistent=False)
-        self.register_buffer("features", features.to(dtype), persistent=False)
+        self.register_buffer("features", features, persistent=False)
 
     def forward(self, batch: Batch, _: int) -> Tensor:
         """The loss of each prediction, under a sampled softmax."""
@@ -95,7 +96,7 @@ class Pupil(nn.Module):
         with torch.autocast(device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
             scale = RESIDUAL_SCALE * (torch.rand(len(items), 1, device=device) > AS_COLD)
             residuals = embedding(self.slot_by_item[items], self.residuals)
-            vectors = self.model.from_text(self.features[items]) + scale * residuals
+            vectors = self.model.from_text(self.features[items].to(self.precision)) + scale * residuals
             shown, targets, others = embedding(places, vectors).split(list(map(len, parts)))
             states = self.model(sequences, shown.view(*wanted.shape, WIDTH))[is_asked]
             of_rivals = torch.addmm(-log_draws, states, others.T)
@@ -124,7 +125,7 @@ def add_sequence_model(worker: Worker, fit: Fit, sample: UserSample, catalogue: 
         stored = load_tensors(kept)
         earlier = FittedSequence(SequenceModel.restored(under("model.", stored)), stored["vectors"])
     model, vectors = fit_sequence(worker, sample, catalogue, earlier)
-    catalogue.columns = catalogue.columns._replace(sequence=Column(vectors))
+    catalogue.columns = catalogue.columns._replace(sequence=Column(vectors.to(shape_of(plan.settings).dtype)))
     if fit is plan.validated and worker.leads:
         of_warm = vectors.masked_fill(catalogue.cold[:, None], torch.nan)
         save_tensors(prefixed("model.", model.state_dict()) | {"vectors": of_warm}, kept)
@@ -144,7 +145,7 @@ def fit_sequence(
     pupil = Pupil(features, slots, worker.dtype)
     if earlier:
         pupil.model.load_state_dict(earlier.model.state_dict())
-        residuals = earlier.vectors[slots.rows] - earlier.model.from_text(features[slots.rows])
+        residuals = earlier.vectors[slots.rows] - earlier.model.from_text(features[slots.rows].float())
         pupil.residuals.data = residuals.nan_to_num() / RESIDUAL_SCALE
     unsplit = settings.train.model_copy(update={"zero_stage": 1, "offload": False})
     engine = Engine(pupil, unsplit, torch.float32, worker.device, group, DECAY)
@@ -163,4 +164,4 @@ def fit_sequence(
     engine.close()
     model = SequenceModel.restored(under("model.", weights))
     residuals = RESIDUAL_SCALE * weights["residuals"][slots.by_item] * (counts > 0)[:, None]
-    return FittedSequence(model, model.from_text(features) + residuals)
+    return FittedSequence(model, in_blocks(model.from_text, features).add_(residuals))

@@ -17,7 +17,7 @@ from raysys.encoders.encoder import Encoder, load_encoder
 from raysys.model.folder import ENCODER
 from raysys.platform.locations import Location
 from raysys.platform.ranges import slices
-from raysys.platform.rows import Tensors, load_tensors, read_rows, save_tensors, under, write_rows
+from raysys.platform.rows import Tensors, in_blocks, load_tensors, read_rows, save_tensors, under, write_rows
 from raysys.training.backbone import fit_embeddings
 from raysys.training.engine import Engine
 from raysys.training.features import head_inputs, starting_features
@@ -38,7 +38,7 @@ def start(worker: Worker, ids: pd.Index, likes: sparse.csr_array, folder: Locati
 
     head = _head(worker, features, likes, under("head.", earlier_weights))
     with torch.no_grad():
-        items = head(features).cpu().numpy() * worker.has_text[:, None]
+        items = in_blocks(head, features).numpy() * worker.has_text[:, None]
     vocabulary = _vocabulary(worker, ids, likes, items, teacher)
     origins = _origins(likes, items, device) if settings.vocabulary.init == "text" else None
     encoder = _adapted_encoder(worker, under("encoder.model.", earlier_weights)) if settings.encoder.lora.rank else None

@@ -38,6 +38,8 @@ def data_summary(log: Log, inputs: Inputs, settings: Settings, holdout: Holdout 
         lines += _columns(table, uses)
     if inputs.catalogue.order_lines:
         lines.append("Each item has the values of its latest order line; columns that vary by order are ignored")
+    if settings.catalogue.compact:
+        lines.append("The catalogue is kept compact (catalogue.compact)")
     lines.append(f"Item text: {', '.join(settings.data.text_columns or [])}")
     if not inputs.logs:
         return "\n".join(lines)

@@ -19,6 +19,7 @@ from raysys.users.segment import INDEX_SUFFIX, Segment, open_segments
 
 SEARCHED_AT_ONCE = 256
 APPROXIMATE_FROM = 1 << 28  # users times width: an int8 scan of that many takes about 10 ms
+COMPACT_FROM = 1 << 23  # the same where there are so many items to place that each may take far less
 
 
 class TrainedUsers(NamedTuple):
@@ -54,7 +55,8 @@ class Likes(NamedTuple):
 
 def index_users(worker: Worker, users: TrainedUsers, item_vectors: Tensor) -> dict[str, float]:
     """Give the users of a large model an approximate index, and return what was measured of it."""
-    if worker.plan.users * item_vectors.shape[1] <= APPROXIMATE_FROM:
+    most = COMPACT_FROM if worker.plan.settings.catalogue.compact else APPROXIMATE_FROM
+    if worker.plan.users * item_vectors.shape[1] <= most:
         return {}
     from raysys.index.inverted import build_index
 

@@ -29,6 +29,7 @@ from raysys.training.user_sample import UserSample, look_up_in
 from raysys.training.worker import Worker
 from raysys.users.segment import Segment
 
+LEAST_FITTED = 4096  # users, if the log has so many
 AS_NEW = 2  # moments for each known user at most, or in a small log they would drown the known users' own
 LEAST_AS_NEW = 2048  # on all workers; from fewer, the scorer does not learn what to list for a user without likes
 AMONG_COLD = 4  # one moment in so many, in a split by order
@@ -44,7 +45,8 @@ class Validation:
         self.worker, self.learned, self.sample, self.holdout = worker, learned, sample, holdout
         self.look_up = look_up_in(worker, users, sample, holdout.cutoff)
         self.random = np.random.default_rng([learned.settings.seed, worker.group.rank, 1])
-        self.count = len(worker.group.share(worker.scored_users))
+        self.count = len(worker.group.share(max(LEAST_FITTED, worker.scored_users)))
+        self.tested = len(worker.group.share(worker.scored_users))
         self.likes = worker.item_counts(sample.pairs.likes(Split.VALIDATION).matrix(len(learned.catalogue)))
         self.judged, self.fit = Judged.of(learned.catalogue, self.likes > 0), ScorerFit(worker, learned)
 
@@ -83,7 +85,7 @@ class Validation:
 
     def results(self, recommender: Recommender) -> dict[str, Any]:
         tests = self.sample.pairs.likes(Split.TEST)
-        tested = held_out_users(self.worker, self.learned, self.look_up, tests, self.count)
+        tested = held_out_users(self.worker, self.learned, self.look_up, tests, self.tested)
         as_new = pd.concat(self.worker.group.everyone(score_as_new(recommender, tested.users, tested.likes, K)))
         return self._known_results(recommender, tested) | summarise_as_new(as_new)
 
@@ -135,7 +137,7 @@ class ValidationByTime(Validation):
         return time_moments(self.learned, windows, self.sample.profiles, self.random)
 
     def _known_results(self, recommender: Recommender, tested: HeldOutUsers) -> dict[str, Any]:
-        windows = self.replay.windows(self.test, WINDOWS, 1 + self.count // 2 // WINDOWS)
+        windows = self.replay.windows(self.test, WINDOWS, 1 + self.tested // 2 // WINDOWS)
         scored = score_windows(recommender, windows, self.sample.pairs.ids, K)
         return summarise(by_user(pd.concat(self.worker.group.everyone(scored))), K) | {"replayed": True}
 

@@ -1,7 +1,9 @@
 """What a warm start takes over from an earlier model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from raysys.data.items import ItemTexts
+from raysys.encoders.features import Standardiser
 from raysys.items.columns import Column, ItemColumns
 from raysys.model.folder import USERS
 from raysys.model.loaded import LoadedModel
@@ -19,6 +22,13 @@ from raysys.users.fitted import likes_of
 from raysys.users.segment import open_segments
 
 BLOCK = 1 << 16
+
+
+class Known(NamedTuple):
+    """The texts that an earlier model has read."""
+
+    rows: dict[str, int]
+    features: Callable[[np.ndarray], Tensor]  # of rows
 
 
 @dataclass(frozen=True)
@@ -42,25 +52,26 @@ class Previous:
 
     def carried(self, earlier: Tensor, fresh: Tensor) -> Tensor:
         """`fresh` [today's items, ...], with the `earlier` rows of the items that were warm then."""
-        return fresh.index_put((self.was_warm,), earlier[self.rows[self.was_warm]])
+        return fresh.index_put((self.was_warm,), earlier[self.rows[self.was_warm]].to(fresh.dtype))
 
-    def item_features(self) -> dict[str, Tensor]:
+    def item_features(self) -> Known:
         standardiser = load_statistics(self.model.saved).standardiser
-        return self._by_text(standardiser.restore(self.columns.features.base, self.columns.lengths.base))
+        return self._known(standardiser, self.columns.features, self.columns.lengths)
 
-    def profile_features(self) -> dict[str, Tensor]:
+    def profile_features(self) -> Known:
         standardiser = self.model.learned.profile_encoder.standardiser
-        return self._by_text(standardiser.restore(self.columns.meaning.base, self.columns.meaning_lengths.base))
+        return self._known(standardiser, self.columns.meaning, self.columns.meaning_lengths)
 
-    def _by_text(self, features: Tensor) -> dict[str, Tensor]:
-        return {text: row for text, row in zip(self.model.catalogue.texts, features, strict=True) if text}
+    def _known(self, standardiser: Standardiser, standardised: Column, lengths: Column) -> Known:
+        by_text = {text: row for row, text in enumerate(self.model.catalogue.texts) if text}
+        return Known(by_text, lambda rows: standardiser.restore(standardised.gather(rows), lengths.gather(rows)))
 
     def add_learned(self, ids: pd.Index, share: tuple[float, float], vectors: Tensor, bias: Tensor) -> None:
         """Add, to users who start from today's likes, how far the earlier model had moved them from its likes.
 
         Rows are in order of a hash, so these users lay in about the same `share` of the earlier rows.
         """
-        total, items = self.model.manifest.users, self.columns.vectors.base.numpy()
+        total, items = self.model.manifest.users, self.columns.vectors.base.float().numpy()
         margin = 1000 + total // 50
         nearby = range(max(0, int(share[0] * total) - margin), min(total, int(share[1] * total) + margin))
         for segment in open_segments(self.model.saved.files / USERS, nearby, self.model.device):

@@ -49,7 +49,7 @@ class Worker:
 
     @property
     def scored_users(self) -> int:
-        """How many users fit a scorer or give the held-out results. Each is scored against the whole catalogue."""
+        """How many users give the held-out results. The baselines score each against the whole catalogue."""
         return min(SCORED_USERS, max(1024, SCORED_PAIRS // len(self.plan.items.ids)))
 
     @cached_property

@@ -42,7 +42,9 @@ class Segment:
         if len(excluded):
             barred = self._removed_with(excluded)
             allowed = self._all_but(barred)
-        hits = self.index.search(torch.tensor(items, device=self.device), min(k, len(self.rows) - len(barred)), allowed)
+        # Embeddings are for placing an item, whose normaliser is then only one signal among many.
+        index = self.index.rough if with_embeddings else self.index
+        hits = index.search(torch.tensor(items, device=self.device), min(k, len(self.rows) - len(barred)), allowed)
         logits, rows, log_sum = (tensor.cpu().numpy() for tensor in hits)
         embeddings = _floats(self.embeddings, rows) if with_embeddings else None
         return Partial(self.rows, self.directory.ids_of(rows), logits, log_sum, embeddings)

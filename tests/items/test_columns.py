@@ -11,17 +11,17 @@ from raysys.items.columns import Column
 from raysys.items.expiries import Expiries
 
 
-@given(st.integers(1, 90), st.integers(0, 150), st.integers(1, 30))
-def test_a_base_and_a_delta_answer_as_one_table(trained, later, candidates):
+@given(st.integers(1, 90), st.integers(0, 150), st.integers(1, 30), st.sampled_from([torch.float32, torch.float16]))
+def test_a_base_and_a_delta_answer_as_one_table(trained, later, candidates, dtype):
     torch.manual_seed(trained)
-    table, queries = torch.randn(trained + later, 4), torch.randn(2, 4)
-    column = Column(table[:trained].clone())
+    table, queries = torch.randn(trained + later, 4).half().float(), torch.randn(2, 4)
+    column = Column(table[:trained].to(dtype, copy=True))
     for row in range(trained, len(table)):
         column.add_row()
         column.put(row, table[row].numpy())
     rows, allowed = torch.randint(len(table), (2, candidates)), torch.rand(2, len(table)) < 0.5
 
-    assert column.whole().equal(table) and column.gather(rows).equal(table[rows])
+    assert column.whole().float().equal(table) and column.gather(rows).equal(table[rows])
     torch.testing.assert_close(column.products(queries), queries @ table.T)
     torch.testing.assert_close(column.products(queries, rows), (queries @ table.T).gather(1, rows))
     torch.testing.assert_close(column.weighted_sums(sparse.csr_array(allowed.float().numpy())), allowed.float() @ table)

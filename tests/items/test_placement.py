@@ -7,6 +7,7 @@ from raysys.backbone.foldin import Ridge
 from raysys.config import ColdSettings
 from raysys.items.description import Read
 from raysys.items.placement import PlacementStatistics, Placer, Trained, regress_on_text, simulate
+from raysys.items.shape import FULL
 
 
 def estimates_of(new, features, embeddings, likes):
@@ -21,7 +22,7 @@ def estimates_of(new, features, embeddings, likes):
     rows, trained, width = torch.arange(len(features)), Trained(likes, embeddings, None), embeddings.shape[1]
     from_text = regress_on_text(rows, read(features), describe, trained)
     statistics = PlacementStatistics(rows, None, None, from_text, None, Ridge(torch.zeros(width + 1, width)))
-    placer = Placer(statistics, describe, read(features), trained, ColdSettings())
+    placer = Placer(statistics, describe, read(features), trained, ColdSettings(), FULL)
     return placer.estimates(read(new), torch.zeros(len(new), width), torch.full((len(new),), -1))
 
 

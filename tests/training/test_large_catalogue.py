@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 import raysys
@@ -14,16 +15,18 @@ from raysys.items.search import INDEXED
 from raysys.platform.group import Group
 from raysys.recommend.profiles import ProfileTerms
 from raysys.recommend.slots import Slots
+from raysys.training import reading
 from raysys.training.next_likes import fit_next_likes
 from raysys.training.progress import Reporter
 from raysys.training.user_sample import UserSample
+from raysys.training.warm import Known
 
 
-def test_a_scorer_that_is_fitted_on_retrieved_items_beats_the_baselines_and_the_indexes_are_stored(
+def test_a_compact_model_that_is_fitted_on_retrieved_items_beats_the_baselines_and_keeps_its_indexes(
     local_ray, small, tmp_path
 ):
     quick = {"train.epochs": 1, "ranking.sequence_epochs": 2, "data.refit": False}
-    values = small | quick | {"ranking.scored_whole": 0}
+    values = small | quick | {"ranking.scored_whole": 0, "catalogue.compact": True}
     model = raysys.train(*generate(users=300, items=1200, likes=12), tmp_path / "model", settings=values, quiet=True)
     ndcg = {name: it["ndcg"]["mean"] for name, it in model.evaluate()["tasks"]["overall"]["systems"].items()}
     assert ndcg["model"] > max(ndcg["trending"], ndcg["popularity"])
@@ -33,6 +36,29 @@ def test_a_scorer_that_is_fitted_on_retrieved_items_beats_the_baselines_and_the_
     assert listed[:10].str.startswith("music").mean() >= 0.8 and "music-new" in set(listed) and listed.nunique() == 300
     search = model.loaded.catalogue.search
     assert set(search.stored) == set(INDEXED) and not search.merged.indexes
+    columns = model.loaded.catalogue.columns
+    assert columns.features is columns.meaning and columns.vectors.base.dtype == torch.float16
+
+
+def test_reading_goes_on_from_its_finished_pieces_and_skips_known_texts(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "PIECE", 3)
+    texts, read = [str(number % 11) for number in range(15)], []
+    plan = SimpleNamespace(items=SimpleNamespace(texts=texts))
+    worker = SimpleNamespace(plan=plan, group=Group(), reporter=Reporter(None), leads=True)
+
+    def encode(some, advance):
+        read.append(some)
+        if len(read) == 2:
+            raise KeyboardInterrupt
+        return torch.tensor([[float(text)] for text in some])
+
+    known = Known({"4": 0, "gone": 1, "7": 2}, lambda rows: torch.tensor([[4.0], [-1.0], [7.0]])[rows])
+    arguments = worker, tmp_path / "features.safetensors", lambda: SimpleNamespace(encode=encode), lambda: known
+    with pytest.raises(KeyboardInterrupt):
+        reading.read_texts(*arguments)
+    assert reading.read_texts(*arguments)[:, 0].tolist() == list(map(float, texts))
+    assert read == [["0", "1", "2"], ["3", "5", "6"], ["3", "5", "6"], ["8", "9", "10"]]
+    assert [path.name for path in tmp_path.iterdir()] == ["features.safetensors"]
 
 
 def test_items_that_share_a_slot_are_predicted_together_also_after_a_warm_start():

@@ -33,7 +33,7 @@ def sequence(learned: Learned, users: UserContext, candidates: Candidates) -> Te
         rows, log_counts = learned.catalogue.trained.sample
         of_trained = torch.addmm(torch.from_numpy(log_counts), states, column.gather(rows).T)
     else:
-        of_trained = logits[:, : len(column.base)] if candidates.rows is None else states @ column.base.T
+        of_trained = (logits if candidates.rows is None else column.products(states))[:, : len(column.base)]
     return logits.sub_(of_trained.logsumexp(1, keepdim=True))
 
 
