@@ -50,7 +50,8 @@ class Setting(NamedTuple):
         if not (folder / "model").exists():
             write_population(folder, 2_000_000, 4000)
             values = ["backbone.width=16", "backbone.sweeps=1", "data.refit=false", "ranking.blend=false"]
-            train(folder / "log", folder / "items.parquet", folder / "model", [f"--set={it}" for it in values])
+            options = ["--text-columns=title", *(f"--set={it}" for it in values)]
+            train(folder / "log", folder / "items.parquet", folder / "model", options)
         return folder / "model"
 
     def llm_model(self) -> Path:
