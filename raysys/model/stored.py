@@ -81,7 +81,7 @@ def load_learned(saved: ModelFolder, trained: TrainedItems, profile_encoder: Cal
         Catalogue(trained, ItemColumns(**columns, **meaning), _load_trends(saved), _load_indexes(saved)),
         FoldIn(placement["whiten_items"], Ridge(placement["from_items"])),
         network,
-        Slots.of(columns["likes"], len(network.bias)),
+        Slots.of(columns["likes"], max(1, len(network.bias))),  # a model without a log has an empty network
         ProfileTerms(json.loads((saved.files / files.PROFILE_TERMS).read_bytes())),
         ProfileEncoder(profile_encoder, _standardiser(under("text.", next_likes))),
         SequenceModel.restored(load_tensors(saved.files / files.SEQUENCE)) if has_sequence else None,

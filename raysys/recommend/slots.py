@@ -5,8 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-SLOTS = 1 << 15
-
 
 class Slots(NamedTuple):
     """Rows of a table of weights. In a catalogue with more items than slots, the last one is shared."""
@@ -16,9 +14,8 @@ class Slots(NamedTuple):
     log_shares: Tensor  # [trained items]: of the likes of the item's slot
 
     @classmethod
-    def of(cls, likes: Tensor, count: int | None = None) -> Slots:
-        """From the trained items' `likes`, for a table of `count` rows or else for a new one."""
-        count = count or SLOTS
+    def of(cls, likes: Tensor, count: int) -> Slots:
+        """From the trained items' `likes`, for a table of `count` rows."""
         if len(likes) <= count:
             return cls(torch.arange(len(likes)), torch.arange(len(likes)), torch.zeros(len(likes)))
         rows = likes.argsort(descending=True, stable=True)[:count].clone()

@@ -141,7 +141,7 @@ def fit_sequence(
     random = np.random.default_rng([settings.seed, group.rank, 3])
     stream = Stream(Timeline(sample.pairs.likes(Split.TRAIN), random))
     torch.manual_seed(settings.seed)
-    slots = Slots.of(counts)
+    slots = Slots.of(counts, shape_of(settings).slots)
     pupil = Pupil(features, slots, worker.dtype)
     if earlier:
         pupil.model.load_state_dict(earlier.model.state_dict())

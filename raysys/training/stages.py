@@ -10,6 +10,7 @@ from raysys.data.interactions import Split
 from raysys.encoders.verdict import agreements
 from raysys.errors import InputError
 from raysys.items.likes import Likes as RecentLikes
+from raysys.items.shape import shape_of
 from raysys.model import folder as files
 from raysys.model.folder import Outcome, WorkerUse
 from raysys.model.stored import save_learned, save_scorer
@@ -105,7 +106,7 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
     meaning = encode_meaning(worker)
     catalogue, statistics = build_catalogue(worker, items, meaning, audiences, likes, backbone, in_time)
     sequence = add_sequence_model(worker, fit, sample, catalogue)
-    terms, slots = choose_profile_terms(worker, sample), Slots.of(likes.counts)
+    terms, slots = choose_profile_terms(worker, sample), Slots.of(likes.counts, shape_of(plan.settings).slots)
     next_likes = fit_next_likes(worker, sample, terms, slots, likes.counts)
     learned = Learned(plan.settings, catalogue, backbone.fold_in, next_likes, slots, terms, meaning.encoder, sequence)
     index_items(worker, learned)

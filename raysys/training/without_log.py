@@ -49,7 +49,7 @@ def describe_catalogue(worker: Worker) -> None:
         LogInTime(Trends.of(NO_LIKES, Pace()), torch.zeros(count, dtype=torch.float64), NO_LIKES),
     )
     if worker.leads:
-        next_likes = NextLikes(0, 1), Slots.of(catalogue.columns.likes.base), ProfileTerms([])
+        next_likes = NextLikes(0, 1), Slots.of(catalogue.columns.likes.base, 1), ProfileTerms([])
         learned = Learned(settings, catalogue, fold_in, *next_likes, meaning.encoder, None)
         index_items(worker, learned)
         copy(items.weights, plan.draft / files.ENCODER)
