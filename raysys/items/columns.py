@@ -106,8 +106,6 @@ class Column:
 
     def weighted_sums(self, weights: sparse.csr_array) -> Tensor:
         """[n, width], from weights [n, items]."""
-        if not self._later:
-            return torch.from_numpy(weights @ self.base.numpy())
         rows, places = np.unique(weights.indices, return_inverse=True)
         compact = sparse.csr_array((weights.data, places, weights.indptr), (weights.shape[0], len(rows)))
         return torch.from_numpy(compact @ self.gather(rows).numpy())

@@ -14,6 +14,7 @@ from raysys.cluster.session import on_this_node
 
 REPORT_SECONDS = 0.5
 LOG_SECONDS = 20  # between lines where there is no terminal to redraw
+PACE_SECONDS = 600  # from which the time left is estimated; there is no estimate unless two steps fit into them
 
 
 class Reporter:
@@ -57,7 +58,12 @@ def show_progress(console: Console) -> Iterator[Queue | None]:
 
 def _follow(queue: Queue, console: Console) -> None:
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    looks: dict[str, Any] = {
+        "transient": True,
+        "disable": not console.is_terminal,
+        "speed_estimate_period": PACE_SECONDS,
+    }
+    with Progress(*columns, console=console, **looks) as bar:
         task, stage, logged = bar.add_task("Starting workers"), "", 0.0
         for event in iter(queue.get, None):
             if "line" in event:

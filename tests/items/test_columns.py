@@ -1,3 +1,4 @@
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -25,6 +26,14 @@ def test_a_base_and_a_delta_answer_as_one_table(trained, later, candidates, dtyp
     torch.testing.assert_close(column.products(queries), queries @ table.T)
     torch.testing.assert_close(column.products(queries, rows), (queries @ table.T).gather(1, rows))
     torch.testing.assert_close(column.weighted_sums(sparse.csr_array(allowed.float().numpy())), allowed.float() @ table)
+
+
+def test_a_few_rows_of_a_half_precision_column_are_read_without_a_copy_of_the_others():
+    column, weights = Column(torch.ones(100_000, 8).half()), sparse.eye_array(2, 100_000, dtype=np.float32).tocsr()
+    tracemalloc.start()
+    sums, (_, peak) = column.weighted_sums(weights), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert sums.equal(torch.ones(2, 8)) and peak < 100_000
 
 
 NUMBERS = st.none() | st.integers(0, 9)
