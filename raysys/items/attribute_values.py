@@ -31,9 +31,15 @@ class AttributeValues:
         if self._gone > max(LEAST_GONE, len(self._rows) // 2):
             self._compact()
 
-    def distinct(self) -> list[str]:
-        """Those that some item has now."""
-        return [self._values[code] for code in np.unique(self._codes).tolist() if code != GONE]
+    def __len__(self) -> int:
+        """The entries that hold now."""
+        return len(self._rows) - self._gone
+
+    def non_numbers(self) -> list[str]:
+        """The values that some item has now, and that are no number."""
+        is_held = np.zeros(len(self._values), bool)
+        is_held.put(self._codes, True)
+        return [self._values[code] for code in np.flatnonzero(is_held & np.isnan(self._numbers)) if code != GONE]
 
     def matching(self, condition: Condition) -> np.ndarray:
         """The rows with a value that is within the condition's bound, or else among its values. They may repeat."""

@@ -37,10 +37,10 @@ class AttributeIndex:
 
     def check(self, condition: Condition) -> None:
         """Refuse what is far likelier a slip than a wish."""
-        if not (values := self._values_of(condition.name).distinct()):
+        if not (values := self._values_of(condition.name)):
             cause = "attributes are columns of the items table"
             raise InputError(f"where: no item has the attribute {condition.name!r}; {cause}")
-        if value := next(filter(condition.cannot_read, values), None):
+        if condition.bounds_numbers and (value := next(filter(condition.cannot_read, values.non_numbers()), None)):
             raise InputError(f"where: the {condition.name} {value!r} is not a plain number, like 1249.5")
 
     def _values_of(self, name: str) -> AttributeValues:
@@ -49,7 +49,7 @@ class AttributeIndex:
             for row, fields in self._later.items():
                 values.put(row, _values(_by_name(fields), name))
             self._indexed[name] = values
-        return self._indexed.get(name) or AttributeValues([])
+        return self._indexed.get(name, AttributeValues([]))
 
 
 def _by_name(fields: Fields) -> dict[str, list[object]]:

@@ -36,10 +36,13 @@ class Condition(NamedTuple):
     test: str  # eq or ne, with any of `values`; or one of ORDERS, with the only one
     values: tuple[str, ...]
 
+    @property
+    def bounds_numbers(self) -> bool:
+        return self.test in ORDERS and number_in(self.values[0]) is not None
+
     def cannot_read(self, value: str) -> bool:
         """Whether this is a numeric bound, and `value` has digits but is no plain number."""
-        is_numeric = self.test in ORDERS and number_in(self.values[0]) is not None
-        return is_numeric and number_in(value) is None and any(map(str.isdigit, value))
+        return self.bounds_numbers and number_in(value) is None and any(map(str.isdigit, value))
 
 
 class ItemFilter(NamedTuple):

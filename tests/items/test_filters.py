@@ -61,8 +61,8 @@ def test_a_bound_that_is_no_number_compares_text():
 def test_values_that_no_item_has_any_more_take_no_memory():
     values = attribute_values.AttributeValues([])
     for serial in range(20_000):
-        values.put(serial % 10, [str(serial)])
-    assert sorted(values.distinct()) == list(map(str, range(19_990, 20_000)))
+        values.put(serial % 10, [f"#{serial}"])
+    assert sorted(values.non_numbers()) == [f"#{serial}" for serial in range(19_990, 20_000)]
     assert len(pickle.dumps(values)) < 50_000
 
 
