@@ -26,3 +26,11 @@ def mix(numbers: np.ndarray) -> np.ndarray:
     mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9
     mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB
     return mixed ^ (mixed >> 31)
+
+
+def places_of(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Of each wanted key among the sorted `keys`, or -1."""
+    if not len(keys):
+        return np.full(wanted.shape, -1)
+    places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+    return np.where(keys[places] == wanted, places, -1)

@@ -5,18 +5,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.data.keys import places_of
 from raysys.index.ranked import Ranked
 
 DENSE_CELLS = 1 << 22
 CELLS_AN_ENTRY = 32  # that are filled in the time that sorting and finding one entry takes
-
-
-def places_of(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Of each wanted key among the sorted `keys`, or -1."""
-    if not len(keys):
-        return np.full(wanted.shape, -1)
-    places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-    return np.where(keys[places] == wanted, places, -1)
 
 
 def entries_at(matrix: sparse.sparray, columns: Tensor | None) -> Tensor:

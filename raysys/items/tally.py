@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from raysys.index.entries import places_of
+from raysys.data.keys import places_of
 from raysys.items.likes import Likes, are_first
 
 HALF_LIVES = (0.25, 1.0, 4.0, 16.0, 64.0, np.inf)  # in windows

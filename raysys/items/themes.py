@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from raysys.index.entries import places_of
+from raysys.data.keys import places_of
 from raysys.index.words import search_words
 
 SAMPLED = 64  # of a theme's items, which tell how alike they are

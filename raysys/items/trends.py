@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from raysys.index.entries import places_of
+from raysys.data.keys import places_of
 from raysys.items.likes import KEPT, Likes, Pace
 from raysys.items.sorted_column import Admits, first_admitted
 from raysys.items.tally import HALF_LIVES, SEASON, Tally

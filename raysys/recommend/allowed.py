@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from raysys.index.entries import places_of
+from raysys.data.keys import places_of
 from raysys.recommend.context import UserContext
 
 

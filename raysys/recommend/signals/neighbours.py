@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from raysys.index.entries import places_of
+from raysys.data.keys import places_of
 from raysys.items.catalogue import Catalogue
 from raysys.items.neighbours import Neighbours
 from raysys.recommend.candidates import Candidates
