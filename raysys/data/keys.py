@@ -1,4 +1,4 @@
-"""The 64-bit key of a user id. Model folders store users in its order, so its definition is part of their format."""
+"""Keys: a user id's, and finding any. Model folders store users in the order of theirs, which is part of the format."""
 
 from collections.abc import Iterable
 
