@@ -71,7 +71,8 @@ def _deployed(arguments: ServiceArguments, host: str, port: int) -> Iterator[Non
             yield
         finally:
             for _ in range(SHUTDOWN_WAITS):
-                serve.shutdown()
+                with suppress(ray.exceptions.RayActorError):  # a later call may reach the controller as it dies
+                    serve.shutdown()
             with suppress(UnavailableError):
                 _tidy(read_state(database), arguments)
             database.engine.dispose()
