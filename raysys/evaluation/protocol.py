@@ -52,11 +52,11 @@ def score_users(
 
     random, frames = torch.Generator().manual_seed(0), []
     for batch in slices(len(ids), BATCH_PAIRS // min(len(cold), BLOCK_ITEMS)):
-        judged = [np.flatnonzero(wanted[task][batch]) for task in TASKS]
+        liked, judged = likes[batch], [np.flatnonzero(wanted[task][batch]) for task in TASKS]
         for system, lists in _systems(recommender, users.take(batch), k, random, replayed):
             for task, own, ranked in zip(TASKS, judged, lists, strict=True):
                 places = batch.start + own
-                hits = ((entries_at(likes[batch], ranked.rows) > 0) & ranked.listed).numpy()[own]
+                hits = ((entries_at(liked, ranked.rows) > 0) & ranked.listed).numpy()[own]
                 labels = {USER: ids[places], GROUP: groups[places], "task": task, "system": system}
                 frames.append(pd.DataFrame(labels | list_metrics(hits, wanted[task][places], k)))
     columns = [USER, GROUP, "task", "system", *METRICS]

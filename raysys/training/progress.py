@@ -58,12 +58,9 @@ def show_progress(console: Console) -> Iterator[Queue | None]:
 
 def _follow(queue: Queue, console: Console) -> None:
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    looks: dict[str, Any] = {
-        "transient": True,
-        "disable": not console.is_terminal,
-        "speed_estimate_period": PACE_SECONDS,
-    }
-    with Progress(*columns, console=console, **looks) as bar:
+    is_hidden = not console.is_terminal
+    bar = Progress(*columns, console=console, transient=True, disable=is_hidden, speed_estimate_period=PACE_SECONDS)
+    with bar:
         task, stage, logged = bar.add_task("Starting workers"), "", 0.0
         for event in iter(queue.get, None):
             if "line" in event:
