@@ -46,12 +46,15 @@ class Pacer:
         spent, results, start = np.cumsum([0, *costs]), [], 0
         # With a margin, since this request may be slower for its cost than the last.
         budget = max(SMALL, self._budgets.get(work.__name__, 0) / 2)
+        overhead = 0.0  # what even the least piece takes, as when it waits behind others, is no cause to keep it small
         while start < len(costs):
             stop = max(start + 1, int(spent.searchsorted(spent[start] + budget, "right")) - 1)
             async with self.turn:
                 began = time.perf_counter()
                 results += await work(slice(start, stop))
-                fitting = (spent[stop] - spent[start]) * PIECE_SECONDS / (time.perf_counter() - began)
+                seconds = time.perf_counter() - began
+            overhead = seconds if budget == SMALL else overhead
+            fitting = (spent[stop] - spent[start]) * (PIECE_SECONDS + overhead) / seconds
             start, budget = stop, max(SMALL, min(fitting, GROWTH * budget))
             self._budgets[work.__name__] = budget
         return results
