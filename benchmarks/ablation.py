@@ -53,7 +53,7 @@ def validation_again(model: LoadedModel, data: Path) -> Validation:
     profiles = dict[str, str]()
     for batch in model.tables.profiles(data / "users.parquet") if (data / "users.parquet").exists() else []:
         profiles |= batch
-    items, events = ItemTexts(catalogue.ids, catalogue.texts), model.saved.files / files.EVENTS
+    items, events = ItemTexts(list(catalogue.ids), list(catalogue.texts)), model.saved.files / files.EVENTS
     plan = Plan(
         model.settings, data, events, len(ids), items, catalogue.trained.published, "cpu", 1, Fit("", holdout, 0)
     )

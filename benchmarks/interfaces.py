@@ -47,7 +47,7 @@ def inputs(model: Model, rows: int) -> Iterator[tuple[str, str, dict[str, pd.Dat
     yield (
         "evaluate",
         "likes",
-        {"interactions": pd.DataFrame(likes | {"item_id": random.choice(model.loaded.catalogue.ids, rows)})},
+        {"interactions": pd.DataFrame(likes | {"item_id": random.choice(list(model.loaded.catalogue.ids), rows)})},
     )
     if rows > 1:  # one is too few to train on
         log, items = generate(users=1 + rows // LIKES_A_USER, items=max(80, rows // 100), likes=LIKES_A_USER)

@@ -127,7 +127,7 @@ def main(folder: Path, seconds: float = 30, replicas: int = 1, only: str = "") -
         print(
             "| Beside | Audience: median, p99, ms | List: median, p99, ms | Requests | Peak GB | The others' replies |"
         )
-        for name, nuisance in nuisances(url, texts, users, model.loaded.catalogue.ids).items():
+        for name, nuisance in nuisances(url, texts, users, list(model.loaded.catalogue.ids)).items():
             if only not in name:
                 continue
             statuses: Counter[Any] = Counter()

@@ -13,7 +13,7 @@ from raysys import Model
 from raysys.model import folder as files
 
 FILTERS = (None, f"price<{PRICES // 2}", f"price<{PRICES // 100}", "price=7", f"product={PRODUCTS[0]}")
-BY_ITEM = (files.ITEMS, files.FACTS, files.CATALOGUE, files.NEXT_LIKES, files.INDEXES)
+BY_ITEM = (files.ITEMS, files.FACTS, files.VALUES, files.WORDS, files.CATALOGUE, files.NEXT_LIKES, files.INDEXES)
 POSTS, POSTED_AT_ONCE, POSTERS = 20, 256, 2
 
 

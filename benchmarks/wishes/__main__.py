@@ -16,6 +16,7 @@ import yaml
 
 import raysys
 from raysys import Model
+from raysys.index.bm25 import bm25_queries
 
 K = 10
 LESSER_KNOWN = (2, 10)  # the fewest and the most likes
@@ -29,7 +30,9 @@ class Trial:
     def __init__(self, model: Model, show: bool) -> None:
         catalogue = model.loaded.catalogue
         self.model, self.show = model, show
-        self.items = pd.DataFrame({"text": catalogue.texts, "likes": catalogue.trained.likes}, catalogue.ids)
+        self.items = pd.DataFrame(
+            {"text": list(catalogue.texts), "likes": catalogue.trained.likes}, list(catalogue.ids)
+        )
 
     def matching(self, pattern: str) -> pd.DataFrame:
         return self.items[self.items["text"].str.count(pattern) > 0]
@@ -74,7 +77,7 @@ class Trial:
         scores = {
             "centred cosine": cosines[0],
             "cosine": raw @ learned.profile_encoder.encoder.encode([text])[0] / raw.norm(dim=1),
-            "bm25": torch.from_numpy((trained.bm25.queries([text]) @ trained.words).toarray()[0]),
+            "bm25": torch.from_numpy((bm25_queries([text]) @ trained.words).toarray()[0]),
         }
         lists = {name: self.items.index[score.topk(K).indices.numpy()] for name, score in scores.items()}
         lists["raysys"] = pd.Index(self.model.recommend_one(k=K, profile=text)["item_id"])

@@ -73,17 +73,22 @@ def largest_cluster() -> list[Resources]:
     return [head["Resources"], *planned] if planned and len(planned) + 1 >= len(running) else running
 
 
+def room_for(needs: Resources) -> int:
+    """How many processes with these needs the cluster could hold at its largest."""
+    needs = {name: amount for name, amount in needs.items() if amount}
+    return sum(
+        min((int(node.get(name, 0) / amount + 1e-6) for name, amount in needs.items()), default=sys.maxsize)
+        for node in largest_cluster()
+    )
+
+
 def check_room(count: int, needs: Resources, purpose: str) -> None:
     """Refuse `count` processes, each with these needs, that could never all be placed."""
-    needs, nodes = {name: amount for name, amount in needs.items() if amount}, largest_cluster()
-    room = sum(
-        min((int(node.get(name, 0) / amount + 1e-6) for name, amount in needs.items()), default=count) for node in nodes
-    )
-    if room < count:
-        each = " and ".join(f"{amount:g} {name}" for name, amount in needs.items())
+    if (room := room_for(needs)) < count:
+        each = " and ".join(f"{amount:g} {name}" for name, amount in needs.items() if amount)
         raise InputError(
             f"{purpose} needs {count} process(es) with {each} each, "
-            f"and the cluster at its largest ({len(nodes)} node(s)) has room for {room}"
+            f"and the cluster at its largest ({len(largest_cluster())} node(s)) has room for {room}"
         )
 
 

@@ -1,6 +1,8 @@
 """What a shop's rules can ask of an item: the values of its attributes."""
 
-from raysys.data.columns import LIST_SEPARATOR, cell_text, value_text
+from collections.abc import Container, Mapping
+
+from raysys.data.columns import LIST_SEPARATOR, cell_text, plain, value_text
 
 MAX_VALUE = 256  # characters; a longer cell is prose, and no filter would name it
 
@@ -11,3 +13,12 @@ def values_of(cell: object) -> list[str]:
         return []
     values = map(value_text, cell_text(cell).replace(LIST_SEPARATOR, "|").split("|"))
     return [value for value in values if 0 < len(value) <= MAX_VALUE]
+
+
+def values_by_name(fields: Mapping[str, object], wanted: Container[str] | None = None) -> dict[str, list[str]]:
+    """Under plain names, whatever their spellings. A field without a value is left out."""
+    found: dict[str, list[str]] = {}
+    for spelling, cell in fields.items():
+        if (wanted is None or plain(spelling) in wanted) and (values := values_of(cell)):
+            found.setdefault(plain(spelling), []).extend(values)
+    return found

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from raysys.config import ReadSettings
 from raysys.data.batch import Batch
@@ -23,6 +24,8 @@ from raysys.data.text_columns import choose_text_columns, joined, title_first
 from raysys.data.times import expiries, publications
 from raysys.errors import InputError
 
+MAX_ROWS = 60_000_000
+BYTES_A_ROW = 2000  # while a catalogue is read
 RESTORED = "restored"  # in an export: the item was brought back after a removal
 EXPORTED = {ITEM, TEXT, ATTRIBUTES, EXPIRES, REMOVED}
 
@@ -81,8 +84,7 @@ def load_catalogue(tables: Sequence[Table], columns: Sequence[str] | None, text_
     Exports, and files of `text` beside files of other columns, are news. They come last, wherever they are named.
     """
     problems = Problems()
-    read = [(batch, table.options) for table in tables for batch in _keeping(table, columns).scan(problems)]
-    if not read:
+    if not (read := list(_within_limit(tables, columns, problems))):
         problems.report()
         raise InputError(f"{tables[0].origin}: the table is empty")
     read.sort(key=lambda it: _lateness(it[0]))
@@ -97,6 +99,19 @@ def load_catalogue(tables: Sequence[Table], columns: Sequence[str] | None, text_
     later_rows = sum(len(batch.frame) for batch in batches) - len(items)
     order_lines = sum({batch.origin: batch.layout.order_lines for batch in batches}.values())
     return ItemsRead([items[item] for item in sorted(items)], columns, _uses(batches, columns), later_rows, order_lines)
+
+
+def _within_limit(
+    tables: Sequence[Table], columns: Sequence[str] | None, problems: Problems
+) -> Iterator[tuple[Batch, ReadSettings]]:
+    """Batches are quick to read and small, so too large a catalogue is refused before its items are unpacked."""
+    rows, fitting = 0, psutil.virtual_memory().total // BYTES_A_ROW
+    for table in tables:
+        for batch in _keeping(table, columns).scan(problems):
+            if (rows := rows + len(batch.frame)) > min(MAX_ROWS, fitting):
+                cause = "which is the limit" if fitting > MAX_ROWS else "which is all that this machine's memory holds"
+                raise InputError(f"{table.origin}: more than {min(MAX_ROWS, fitting):,} rows of items, {cause}")
+            yield batch, table.options
 
 
 def _keeping(table: Table, columns: Sequence[str] | None) -> Table:

@@ -32,5 +32,6 @@ def places_of(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Of each wanted key among the sorted `keys`, or -1."""
     if not len(keys):
         return np.full(wanted.shape, -1)
-    places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+    # NumPy would otherwise widen every key. A value that is too wide for them matches none below.
+    places = keys.searchsorted(wanted.astype(keys.dtype, copy=False)).clip(max=len(keys) - 1)
     return np.where(keys[places] == wanted, places, -1)

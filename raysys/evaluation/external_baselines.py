@@ -1,6 +1,6 @@
 """What another system's lists have to beat. No model is at hand, so these need only the tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from raysys.evaluation.lists import Items, Lists, Truth
 from raysys.evaluation.statistics import compare
-from raysys.index.bm25 import Bm25
+from raysys.index.bm25 import bm25_index, bm25_queries
 from raysys.index.ranked import top_k
 from raysys.recommend.recommender import BATCH_PAIRS
 
@@ -44,8 +44,7 @@ def compare_with_baselines(
     }
 
 
-def _shared_words(texts: list[str], liked: sparse.csr_array) -> Baseline:
+def _shared_words(texts: Sequence[str], liked: sparse.csr_array) -> Baseline:
     """BM25, with the texts of a user's likes as the query."""
-    bm25 = Bm25(texts)
-    queries, index = liked @ bm25.queries(texts), bm25.index(texts)
+    queries, index = liked @ bm25_queries(texts), bm25_index(texts)
     return lambda users: (queries[users] @ index).toarray()

@@ -1,5 +1,6 @@
 """Any system's ranked lists, and the held-out likes that judge them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ class Lists(NamedTuple):
 
 
 class Items(NamedTuple):
-    ids: list[str]
-    texts: list[str]
+    ids: Sequence[str]
+    texts: Sequence[str]
     likes: np.ndarray  # in training
 
     @classmethod

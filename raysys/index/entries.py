@@ -7,6 +7,7 @@ from torch import Tensor
 
 from raysys.data.keys import places_of
 from raysys.index.ranked import Ranked
+from raysys.platform.rows import spans
 
 DENSE_CELLS = 1 << 22
 CELLS_AN_ENTRY = 32  # that are filled in the time that sorting and finding one entry takes
@@ -41,9 +42,16 @@ def largest_entries(matrix: sparse.coo_array, k: int, admitted: np.ndarray | Non
     return found
 
 
-def weighted_rows(weights: sparse.csr_array, table: sparse.csr_array) -> sparse.coo_array:
-    """`weights @ table`, with repeated entries not yet added up."""
-    terms = weights.tocoo()
-    found = table[terms.col].tocoo()
-    places = terms.row[found.row], found.col
-    return sparse.coo_array((terms.data[found.row] * found.data, places), (weights.shape[0], table.shape[1]))
+def weighted_rows(weights: sparse.csr_array, table: sparse.csr_array, *, summed: bool = False) -> sparse.csr_array:
+    """`weights @ table`, in which an entry may repeat unless they are to be `summed`."""
+    lengths = table.indptr[weights.indices + 1] - table.indptr[weights.indices]
+    if lengths.sum() > table.shape[1]:  # only then is it worth SciPy's clearing a whole row
+        return weights @ table
+    owners, places = spans(table.indptr, weights.indices)
+    entries = weights.data[owners] * table.data[places], table.indices[places]
+    product = sparse.csr_array(
+        (*entries, np.append(0, lengths.cumsum())[weights.indptr]), (weights.shape[0], table.shape[1])
+    )
+    if summed:
+        product.sum_duplicates()
+    return product

@@ -51,7 +51,7 @@ class InvertedIndex(VectorIndex):
         logits = torch.stack(
             [self.bias[own].addmv_(self.vectors[own].float(), query) for query, own in zip(queries, rows, strict=True)]
         )
-        sampled = self.sample.search(queries, 1).log_sum
+        sampled = self.sample.log_sum(queries)
         counted = (logits - sampled[:, None]).masked_fill(rows >= self.sampled, -torch.inf).exp().sum(1)
         rest = sampled + (1 - counted).clamp(min=0).log() + math.log(max(1, len(self.vectors) / self.sampled))
         top = logits.topk(k)

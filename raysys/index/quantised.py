@@ -69,6 +69,9 @@ class QuantisedIndex(VectorIndex):
         offsets = ((bias - self.bias_centre).clamp(-MAX_LOGIT, MAX_LOGIT) * UNITS_PER_NAT).round().int() + ONE
         self.offsets = pad(offsets, (0, padded - len(vectors)), value=PADDING)[:, None]
 
+    def log_sum(self, queries: Tensor) -> Tensor:
+        return self.search(queries, 1).log_sum
+
     def _shortcut(self, queries: Tensor, k: int) -> Hits:
         """With exact logits and an estimated log-sum-exp."""
         passes = [self._search(some, k) for some in queries.split(QUERIES)]

@@ -8,6 +8,7 @@ from torch import Tensor
 from raysys.platform.ranges import slices
 
 BLOCK_SCORES = 1 << 23
+CACHED_SCORES = 1 << 17
 DEEPENING = 4  # the factor by which a search goes deeper when too few of its hits were allowed
 
 
@@ -45,6 +46,12 @@ class VectorIndex:
                 return Hits(hits.logits[kept].view(-1, k), hits.rows[kept].view(-1, k), hits.log_sum)
             depth *= DEEPENING
         return self.exact_search(queries, k, allowed)
+
+    def log_sum(self, queries: Tensor) -> Tensor:
+        """That of a search, alone. Its blocks stay in the cache."""
+        blocks = slices(len(self.vectors), max(256, CACHED_SCORES // len(queries)))
+        logits = (torch.addmm(self.bias[within], queries, self.vectors[within].float().T) for within in blocks)
+        return torch.stack([block.logsumexp(1) for block in logits]).logsumexp(0)
 
     def exact_search(self, queries: Tensor, k: int, allowed: Tensor | None = None) -> Hits:
         """In float32, and in blocks so that memory stays level."""

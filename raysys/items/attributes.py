@@ -1,64 +1,76 @@
 """Finding the items whose attributes pass a condition."""
 
-from collections.abc import Callable, Iterable, Mapping
+from array import array
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
 import numpy as np
+import pyarrow as pa
 
-from raysys.data.attributes import values_of
+from raysys.data.attributes import values_by_name
 from raysys.data.columns import plain
 from raysys.errors import InputError
-from raysys.items.attribute_values import AttributeValues
 from raysys.items.filters import Condition
+from raysys.items.later_values import LaterValues
+from raysys.items.trained_values import TrainedValues
 
 Fields = Mapping[str, object]
 
 
 class AttributeIndex:
-    """An attribute is indexed when a condition first names it."""
+    """What has been put for a row prevails over its trained values, and is indexed when a condition first names it."""
 
-    def __init__(self, trained: Callable[[], Iterable[tuple[int, Fields]]]) -> None:
-        """`trained` gives rows and their fields, in order. They are read again for each attribute, and not kept."""
-        self._trained = trained
+    def __init__(self, trained: Callable[[], pa.Table], size: int) -> None:
+        """`trained` gives the `attribute_table` of the first `size` rows."""
+        self._table, self._size = trained, size
+        self._places = cache(lambda: {name: place for place, name in enumerate(trained()["name"].to_pylist())})
         self._later: dict[int, Fields] = {}  # by row
-        self._names = set(map(plain, {name for _, fields in trained() for name in fields}))
-        self._indexed: dict[str, AttributeValues] = {}
+        self._later_names, self._replaced = set[str](), array("q")
+        self._indexed: dict[str, LaterValues] = {}
 
     def put(self, row: int, fields: Fields) -> None:
+        if row < self._size and row not in self._later:
+            self._replaced.append(row)
         self._later[row] = fields
-        self._names.update(cells := _by_name(fields))
+        self._later_names.update(map(plain, fields))
+        by_name = values_by_name(fields, self._indexed)
         for name, values in self._indexed.items():
-            values.put(row, _values(cells, name))
+            values.put(row, by_name.get(name, []))
 
     def passing(self, condition: Condition, size: int) -> np.ndarray:
         """[size]. An item that lacks the attribute passes only `ne`."""
         matching = np.zeros(size, bool)
-        matching.put(self._values_of(condition.name).matching(condition), True)
+        if trained := self._trained_values(condition.name):
+            matching.put(trained.matching(condition), True)
+            matching.put(self._replaced, False)
+        matching.put(self._later_values(condition.name).matching(condition), True)
         return ~matching if condition.test == "ne" else matching
 
     def check(self, condition: Condition) -> None:
         """Refuse what is far likelier a slip than a wish."""
-        if not (values := self._values_of(condition.name)):
+        trained = self._trained_values(condition.name)
+        if not self._later_values(condition.name) and not (trained and self._any_as_trained(trained.rows)):
             cause = "attributes are columns of the items table"
             raise InputError(f"where: no item has the attribute {condition.name!r}; {cause}")
-        if condition.bounds_numbers and (value := next(filter(condition.cannot_read, values.non_numbers()), None)):
+        if condition.bounds_numbers and (value := next(self._unreadable(condition), None)):
             raise InputError(f"where: the {condition.name} {value!r} is not a plain number, like 1249.5")
 
-    def _values_of(self, name: str) -> AttributeValues:
-        if name in self._names and name not in self._indexed:
-            values = AttributeValues((row, _values(_by_name(fields), name)) for row, fields in self._trained())
-            for row, fields in self._later.items():
-                values.put(row, _values(_by_name(fields), name))
-            self._indexed[name] = values
-        return self._indexed.get(name, AttributeValues([]))
+    def _unreadable(self, condition: Condition) -> Iterator[str]:
+        """Of the values that some item has now."""
+        if trained := self._trained_values(condition.name):
+            for value, rows in trained.non_numbers():
+                if condition.cannot_read(value) and self._any_as_trained(rows):
+                    yield value
+        yield from filter(condition.cannot_read, self._later_values(condition.name).non_numbers())
 
+    def _any_as_trained(self, rows: np.ndarray) -> bool:
+        return any(row not in self._later for row in rows)
 
-def _by_name(fields: Fields) -> dict[str, list[object]]:
-    """The cells under each spelling of a name."""
-    cells: dict[str, list[object]] = {}
-    for spelling, cell in fields.items():
-        cells.setdefault(plain(spelling), []).append(cell)
-    return cells
+    def _trained_values(self, name: str) -> TrainedValues | None:
+        return TrainedValues(self._table(), self._places()[name]) if name in self._places() else None
 
-
-def _values(cells: dict[str, list[object]], name: str) -> list[str]:
-    return [value for cell in cells.get(name, ()) for value in values_of(cell)]
+    def _later_values(self, name: str) -> LaterValues:
+        if name in self._later_names and name not in self._indexed:
+            by_row = ((row, values_by_name(self._later[row], [name]).get(name, [])) for row in sorted(self._later))
+            self._indexed[name] = LaterValues(by_row)
+        return self._indexed.get(name) or LaterValues([])

@@ -5,7 +5,7 @@ import heapq
 import math
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
-from raysys.data.columns import TEXT
 from raysys.data.history import History
 from raysys.data.keys import user_keys
 from raysys.data.patch import ItemPatch
@@ -29,6 +28,7 @@ from raysys.items.numbers import ItemNumbers
 from raysys.items.postings import Postings
 from raysys.items.search import Indexes, ItemSearch
 from raysys.items.sorted_column import SortedColumn
+from raysys.items.strings import Strings
 from raysys.items.trained import TrainedItems
 from raysys.items.trends import Trends
 from raysys.items.updates import ItemUpdate, Placed
@@ -52,9 +52,9 @@ class Catalogue:
         self.search = ItemSearch(len(trained), indexes or {})
         # The model was fitted on likes from before this time, and they have no part in its trends.
         self.trends_from = float(trends.all_likes().time[0]) if len(trends) >= KEPT else -math.inf
-        self.ids: list[str] = list(trained.rows)
-        self.texts: list[str] = trained.texts[TEXT].to_pylist()
-        self._rows, self._free_rows = dict(trained.rows), list[int]()
+        self.ids, self.texts = Strings(trained.ids), Strings(trained.texts)
+        self.attributes = AttributeIndex(lambda: trained.attributes, len(trained))
+        self._later_rows, self._free_rows = dict[str, int](), list[int]()
         self._expiries, self._was_cold = Expiries(trained.listed_until()), columns.likes == 0
         self._trained_meaning: dict[int, np.ndarray] = {}  # of the warm items that have been given another text
         self.written: dict[int, None] = {}  # the rows whose text has changed, in that order
@@ -64,9 +64,13 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def row(self, item: str) -> int | None:
+        return self._later_rows[item] if item in self._later_rows else self.trained.rows.get(item)
+
     def rows(self, ids: Ids) -> np.ndarray:
         """The row of each id, or -1."""
-        return np.array([self._rows.get(item, -1) for item in ids], dtype=np.int64)
+        found = {item: -1 if (row := self.row(item)) is None else row for item in set(ids)}
+        return np.fromiter(map(found.__getitem__, ids), np.int64, len(ids))
 
     def matrix(self, users: np.ndarray, items: Ids, weights: np.ndarray, count: int) -> sparse.csr_array:
         """[count, items] from distinct pairs of a user's position and an item's id. Unknown items say nothing."""
@@ -88,10 +92,6 @@ class Catalogue:
     def available(self) -> Tensor:
         """[items]: those that can be scored, and have not been removed since training."""
         return self.columns.available.whole()
-
-    @cached_property
-    def attributes(self) -> AttributeIndex:
-        return AttributeIndex(self.trained.fields)
 
     def sparse_products(self, layout: Layout, queries: sparse.csr_array, squash: np.ufunc | None = None) -> Tensor:
         """[queries, items], with the sparse vectors that `layout` gives the items. They follow every update."""
@@ -121,19 +121,19 @@ class Catalogue:
 
     def is_news(self, item: str, text: str) -> bool:
         """An unknown item, or one whose text has changed."""
-        row = self._rows.get(item)
+        row = self.row(item)
         return row is None or text != self.texts[row]
 
     def update(self, update: ItemUpdate) -> None:
         """No other item's score moves."""
         self.moments = {}
         item = update.said.over(self.trained[update.said.id])
-        text, is_warm = item.text or "", self.trained.is_warm(item.id)
-        if is_warm and (self.is_news(item.id, text) or update.placed):
-            self._reword(self._rows[item.id], text, update.placed)
-        elif self.is_news(item.id, text) and update.placed and not item.removed:
+        text, is_warm, is_news = item.text or "", self.trained.is_warm(item.id), self.is_news(item.id, item.text or "")
+        if is_warm and (is_news or update.placed):
+            self._reword(self._row_for(item.id), text, update.placed)
+        elif is_news and update.placed and not item.removed:
             self._write(self._row_for(item.id), text, update.placed)
-        if (row := self._rows.get(item.id)) is None:
+        if (row := self.row(item.id)) is None:
             return
         if update.embedding is not None and not is_warm:
             self.columns.embeddings.put(row, update.embedding)
@@ -165,22 +165,22 @@ class Catalogue:
 
     def _row_for(self, item: str) -> int:
         """Its own, or else the first free one."""
-        if item not in self._rows:
-            row = heapq.heappop(self._free_rows) if self._free_rows else self._add_row()
-            self._rows[item], self.ids[row] = row, item
+        if (row := self.row(item)) is None:
+            row = self._later_rows[item] = heapq.heappop(self._free_rows) if self._free_rows else self._add_row()
+            self.ids.put(row, item)
             self.numbers.give_row(item, row)
-        return self._rows[item]
+        return row
 
     def _add_row(self) -> int:
-        self.ids.append("")
-        self.texts.append("")
+        self.ids.add_row()
+        self.texts.add_row()
         for column in {*self.columns, self.numbers.by_row, self.published}:
             column.add_row()
         self._expiries.add_row()
         return len(self) - 1
 
     def _write(self, row: int, text: str, placed: Placed) -> None:
-        self.texts[row] = text
+        self.texts.put(row, text)
         for name, value in placed.items():
             getattr(self.columns, name).put(row, value)
         self.written[row] = None
@@ -204,6 +204,7 @@ class Catalogue:
         self.columns.available.put(row, False)
         if row >= len(self.trained):
             self.numbers.take_row(self.ids[row])
-            del self._rows[self.ids[row]]
-            self.ids[row] = self.texts[row] = ""
+            del self._later_rows[self.ids[row]]
+            self.ids.put(row, "")
+            self.texts.put(row, "")
             heapq.heappush(self._free_rows, row)

@@ -46,33 +46,33 @@ class Column:
     """
 
     def __init__(self, base: Tensor) -> None:
-        self.base = base
-        self._reserved = base.new_zeros(0, *base.shape[1:])
-        self._later = 0
+        self.base, self._base = base, base.numpy()
+        self._reserved, self._later = np.zeros((0, *base.shape[1:]), self._base.dtype), 0
 
     def __len__(self) -> int:
-        return len(self.base) + self._later
+        return len(self._base) + self._later
 
     @property
     def delta(self) -> Tensor:
-        return self._reserved[: self._later]
+        return torch.from_numpy(self._reserved[: self._later])
 
     @property
     def width(self) -> int:
-        return self.base.shape[1]
+        return self._base.shape[1]
 
     def add_row(self) -> None:
-        """Of zeros."""
+        """Of zeros. The rows that are reserved for later take no memory until they are written."""
         if self._later == len(self._reserved):
-            more = self.base.new_zeros(max(FIRST_CAPACITY, self._later // 2), *self.base.shape[1:])
-            self._reserved = torch.cat([self._reserved, more])
+            grown = np.zeros((max(FIRST_CAPACITY, 2 * self._later), *self._base.shape[1:]), self._base.dtype)
+            grown[: self._later] = self._reserved
+            self._reserved = grown
         self._later += 1
 
     def put(self, row: int, value: np.ndarray | float) -> None:
-        if row < len(self.base):
-            self.base.numpy()[row] = value
+        if row < len(self._base):
+            self._base[row] = value
         else:
-            self._reserved.numpy()[row - len(self.base)] = value
+            self._reserved[row - len(self._base)] = value
 
     def whole(self) -> Tensor:
         """Every row. With a delta this is a copy, so leave wide columns to the other methods."""
@@ -82,11 +82,11 @@ class Column:
         """With None, every row."""
         if rows is None:
             return self.whole()
-        rows, base = np.asarray(rows), self.base.numpy()
-        values = base.take(rows, 0, mode="clip")
-        if self._later and (is_later := rows >= len(base)).any():
-            values[is_later] = self._reserved.numpy()[rows[is_later] - len(base)]
-        return torch.from_numpy(values).float() if self.base.dtype == torch.float16 else torch.from_numpy(values)
+        rows = rows.numpy() if isinstance(rows, Tensor) else np.asarray(rows)
+        values = self._base.take(rows, 0, mode="clip")
+        if self._later and (is_later := rows >= len(self._base)).any():
+            values[is_later] = self._reserved[rows[is_later] - len(self._base)]
+        return torch.from_numpy(values).float() if values.dtype == np.float16 else torch.from_numpy(values)
 
     def products(self, queries: Tensor, rows: Tensor | None = None) -> Tensor:
         """The inner product of each query [queries, width] with its `rows` [queries, n], or else with every row."""

@@ -1,5 +1,6 @@
 """One vector for all that an item's text says: as both encoders read it, and by the common words that it has."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ FEATURES_SHARE, MEANING_SHARE, TERMS_SHARE = 0.45, 0.25, 0.3  # of the product o
 class Read(NamedTuple):
     """Texts, and their standardised features under the items' encoder and under that of profiles."""
 
-    texts: list[str]
+    texts: Sequence[str]
     features: Tensor
     meaning: Tensor
 
@@ -33,7 +34,7 @@ def terms_of(text: str) -> list[str]:
 
 
 class Describer:
-    def __init__(self, anchors: list[str], terms: Tensor | None = None) -> None:
+    def __init__(self, anchors: Sequence[str], terms: Tensor | None = None) -> None:
         """The `terms` are hashes, by default of those that most `anchors` have.
 
         An encoder blurs such words, as a platform, a size or a year.

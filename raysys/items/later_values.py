@@ -1,4 +1,4 @@
-"""Which items have which values of one attribute, in arrays that a condition reads at once."""
+"""Which later items have which values of one attribute, in arrays that a condition reads at once."""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ GONE = 0  # the code of an entry whose item no longer has that value
 LEAST_GONE = 1024  # entries, before they are cleared away
 
 
-class AttributeValues:
+class LaterValues:
     """An entry is a row and the code of one of its values."""
 
     def __init__(self, by_row: Iterable[tuple[int, Sequence[str]]]) -> None:

@@ -1,5 +1,6 @@
 """For each item, a few other items and weights: liking those is evidence of liking it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,11 @@ from scipy import sparse
 from torch import Tensor
 
 from raysys.index.entries import largest_entries
+from raysys.items.columns import Column
 from raysys.items.tfidf import TfIdf
 
 SEMANTIC_RIDGE = 1.0
+SHORTLIST = 3  # anchors for each neighbour
 RARITY = 3.0  # the weight of a text neighbour with one like
 
 
@@ -44,9 +47,28 @@ def solve_ridge(gram: Tensor, target: Tensor, ridge: float) -> Tensor:
     return torch.linalg.solve(gram + ridge * torch.eye(gram.shape[1]), target)
 
 
-def semantic_neighbours(described: Tensor, anchors: Tensor, own: Tensor, count: int) -> Neighbours:
-    """Kernel ridge regression of each item [n, f] on its nearest anchors [m, f], so near-duplicates count once."""
-    rows, cosines = nearest(described @ anchors.T, own, count)
+class Likeness:
+    """Finds the anchors [m, f] whose product with a vector is largest."""
+
+    def __init__(self, anchors: Tensor, sketched: int | None = None) -> None:
+        """With `sketched`, products in about that many of their principal directions make a shortlist."""
+        self.anchors, self.axes = anchors, None
+        if sketched and len(anchors) > SHORTLIST * sketched:
+            some = anchors[:: len(anchors) // sketched][:sketched]
+            self.axes = torch.linalg.qr(anchors.T @ (anchors @ some.T)).Q
+            self.sketches = anchors @ self.axes
+
+    def nearest(self, vectors: Tensor, own: Tensor, count: int) -> Neighbours:
+        if self.axes is None:
+            return nearest(vectors @ self.anchors.T, own, count)
+        rows = nearest(vectors @ self.axes @ self.sketches.T, own, SHORTLIST * count).rows
+        top = Column(self.anchors).products(vectors, rows).topk(count, sorted=False)
+        return Neighbours(rows.gather(1, top.indices), top.values)
+
+
+def semantic_neighbours(described: Tensor, likeness: Likeness, own: Tensor, count: int) -> Neighbours:
+    """Kernel ridge regression of each item [n, f] on its nearest anchors, so near-duplicates count once."""
+    anchors, (rows, cosines) = likeness.anchors, likeness.nearest(described, own, count)
     gram = torch.cat([(near := anchors[part]) @ near.mT for part in rows.split(16)])
     return Neighbours(rows, solve_ridge(gram.clamp_(min=0).square_(), cosines.clamp(min=0).square(), SEMANTIC_RIDGE))
 
@@ -54,11 +76,11 @@ def semantic_neighbours(described: Tensor, anchors: Tensor, own: Tensor, count: 
 class Lexicon:
     """TF-IDF of character 4-grams, which catches names and codes in any script."""
 
-    def __init__(self, anchors: list[str]) -> None:
+    def __init__(self, anchors: Sequence[str]) -> None:
         self.tfidf = TfIdf(analyzer="char_wb", ngram_range=(4, 4))
         self.by_gram = self.tfidf.fit(anchors).T.tocsr()
 
-    def neighbours(self, texts: list[str], own: Tensor, count: int) -> Neighbours:
+    def neighbours(self, texts: Sequence[str], own: Tensor, count: int) -> Neighbours:
         cosines = (self.tfidf(texts) @ self.by_gram).toarray()
         rows, weights = nearest(torch.from_numpy(cosines).float(), own, count)
         return Neighbours(rows, weights.square())

@@ -1,7 +1,7 @@
 """Giving a cold item its place in the catalogue, from its text and its audience (Eq. 4-5)."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from raysys.backbone.foldin import Ridge, fit_ridge, least_squares
 from raysys.config import ColdSettings
 from raysys.encoders.features import Standardiser
 from raysys.items.description import Describer, Read
-from raysys.items.neighbours import Lexicon, Neighbours, borrowed_neighbours, semantic_neighbours
+from raysys.items.neighbours import Lexicon, Likeness, Neighbours, borrowed_neighbours, semantic_neighbours
 from raysys.items.shape import Shape
 from raysys.platform.rows import Tensors
 
@@ -24,7 +24,7 @@ TEXT_RIDGE = 2.0
 TASTE_SHARE = 0.4  # of two texts' likeness, which is that of the embeddings regressed on them
 
 
-def simulate(audiences: Audiences, texts: list[str], settings: ColdSettings) -> tuple[np.ndarray, np.ndarray]:
+def simulate(audiences: Audiences, texts: Sequence[str], settings: ColdSettings) -> tuple[np.ndarray, np.ndarray]:
     """Eq. 4: each item's simulated users, as an index into the arrays of `audiences`.
 
     Draws are without replacement and seeded by the text, so every interface simulates the same users.
@@ -37,7 +37,7 @@ def simulate(audiences: Audiences, texts: list[str], settings: ColdSettings) -> 
     return np.arange(len(texts))[:, None], np.argsort(-keys, axis=1, kind="stable")[:, : settings.k]
 
 
-def fold(audiences: Audiences, texts: list[str], settings: ColdSettings, whiten: Tensor) -> Tensor:
+def fold(audiences: Audiences, texts: Sequence[str], settings: ColdSettings, whiten: Tensor) -> Tensor:
     """The least-squares vector [items, width] of each item's simulated users."""
     assert audiences.embeddings is not None
     return least_squares(torch.from_numpy(audiences.embeddings[simulate(audiences, texts, settings)]), whiten)
@@ -115,7 +115,7 @@ class Placer:
         self.embeddings = trained.embeddings[self.anchors].float()
         self.mean_embedding = self.embeddings.mean(0)
         reading = self._read(anchors)
-        self.likeness, self.surprises = reading.likeness, self._surprises(reading.log_likes)
+        self.likeness, self.surprises = Likeness(reading.likeness, shape.sketched), self._surprises(reading.log_likes)
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -164,7 +164,7 @@ class Placer:
             embeddings = (embeddings + regressed + borrowed) / 3
         return Estimates(embeddings, regressed, borrowed, popularity, *self._by_catalogue_row(near))
 
-    def lexical_neighbours(self, texts: list[str], own: Tensor) -> Neighbours:
+    def lexical_neighbours(self, texts: Sequence[str], own: Tensor) -> Neighbours:
         if not self.shape.lexical:
             return Neighbours(torch.zeros(len(texts), 0, dtype=torch.int32), torch.zeros(len(texts), 0))
         return self._by_catalogue_row(self.lexicon.neighbours(texts, own, self.shape.lexical))
@@ -199,5 +199,5 @@ class Placer:
         return Neighbours(self.anchors[among_anchors.rows].int(), among_anchors.weights)
 
 
-def _not_anchors(texts: list[str]) -> Tensor:
+def _not_anchors(texts: Sequence[str]) -> Tensor:
     return torch.full((len(texts),), -1)

@@ -1,39 +1,44 @@
 """Themes: the words that set some items apart, such as a genre, a brand or the name of a series."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
 from raysys.data.keys import places_of
-from raysys.index.words import search_words
+from raysys.index.words import hashed_counts, search_words
 
 SAMPLED = 64  # of a theme's items, which tell how alike they are
 
 
-class Themes:
-    def __init__(self, texts: list[str], likes: np.ndarray) -> None:
-        """The trained items' `texts` and `likes` set the statistics for good."""
-        from sklearn.feature_extraction.text import HashingVectorizer
+def themes_of(texts: Sequence[str]) -> sparse.csr_array:
+    """[texts, themes]: 1 where the text has the word."""
+    return hashed_counts(map(_theme_words, [*texts, ""]))[:-1].sign()
 
-        self._words = HashingVectorizer(analyzer=_theme_words, binary=True, norm=None, dtype=np.float32)
-        self._members = self.of(texts).T.tocsr()
+
+def theme_members(texts: Sequence[str]) -> sparse.csr_array:
+    """[themes, texts]."""
+    return themes_of(texts).T.tocsr()
+
+
+class Themes:
+    def __init__(self, by_theme: sparse.csr_array, likes: np.ndarray) -> None:
+        """The trained items' `theme_members` and `likes` set the statistics for good."""
+        self.by_theme = by_theme
         # Each like is a draw from the catalogue, and so is each item, in case there are few likes.
         draws = likes + 1.0
-        self._shares = np.maximum(self._members @ draws, 1) / draws.sum()
-
-    def of(self, texts: list[str]) -> sparse.csr_array:
-        """[texts, themes]: 1 where the text has the word."""
-        return sparse.csr_array(self._words.transform([*texts, ""])[:-1])
+        self._shares = np.maximum(by_theme @ draws, 1) / draws.sum()
 
     def members(self, theme: int) -> np.ndarray:
         """The trained rows that have it, in order."""
-        return self._members.indices[self._members.indptr[theme] : self._members.indptr[theme + 1]]
+        return self.by_theme.indices[self.by_theme.indptr[theme] : self.by_theme.indptr[theme + 1]]
 
     def products(self, weights: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
         """[n, m]: the `weights` [n, themes] summed over the themes that each of the `rows` [n, m] had in training."""
         sums, wanted = np.zeros(rows.shape, np.float32), weights.tocoo()
         for owner, theme, weight in zip(wanted.row, wanted.col, wanted.data, strict=True):
             members = self.members(theme)
-            sums[owner] += weight * (places_of(members, rows[owner].astype(members.dtype)) >= 0)
+            sums[owner] += weight * (places_of(members, rows[owner]) >= 0)
         return sums
 
     def shares(self, themes: np.ndarray) -> np.ndarray:

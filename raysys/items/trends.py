@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from raysys.data.keys import places_of
+from raysys.index.entries import weighted_rows
 from raysys.items.likes import KEPT, Likes, Pace
 from raysys.items.sorted_column import Admits, first_admitted
 from raysys.items.tally import HALF_LIVES, SEASON, Tally
@@ -101,7 +102,7 @@ class Trends:
 
         Each counts by its lead over the last of them, so that a tie for that place decides nothing.
         """
-        overlaps = [_by_place(liked, part) @ part.likers for part in (self.settled, self.tail)]
+        overlaps = [weighted_rows(_by_place(liked, it), it.likers, summed=True) for it in (self.settled, self.tail)]
         peers = _resized(overlaps[0], self.tail.user_count) + overlaps[1]
         own_sizes = np.repeat(liked.power(2).sum(1), np.diff(peers.indptr))
         peers.data = (peers.data / np.sqrt(own_sizes * self.tail.sizes[peers.indices], dtype=np.float32)) ** power
@@ -115,7 +116,7 @@ class Trends:
         """[n, items]: the faded likes of weighted users [n, users]. An entry may repeat."""
         parts = []
         for part, likes_since in ((self.settled, len(self.tail)), (self.tail, 0)):
-            found = _resized(peers, part.user_count) @ part.by_user(half_life)
+            found = weighted_rows(_resized(peers, part.user_count), part.by_user(half_life))
             users = np.repeat(np.arange(peers.shape[0], dtype=np.int32), np.diff(found.indptr))
             parts.append((found.data * float(part.fading(likes_since, half_life)), users, part.items[found.indices]))
         weights, users, numbers = map(np.concatenate, zip(*parts, strict=True))

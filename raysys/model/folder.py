@@ -12,13 +12,15 @@ from raysys.errors import InputError, describe, first_line
 from raysys.model.upgrade import manifest_from_format_2
 from raysys.platform.locations import Location, absolute, file_sizes
 
-OLDEST_FORMAT, FORMAT = 2, 8
+OLDEST_FORMAT, FORMAT = 2, 9
 MANIFEST = "manifest.json"
 USERS = "users"  # a folder of row ranges
 EVENTS = "events"  # another; format 2 has none
 ENCODER = "encoder.safetensors"
-ITEMS = "items.parquet"
-FACTS = "facts.parquet"
+ITEMS = "items.arrow"
+FACTS = "facts.arrow"
+VALUES = "values.arrow"  # of the items' attributes
+WORDS = "words.arrow"  # only if the catalogue is large
 CATALOGUE = "catalogue.safetensors"
 INDEXES = "indexes"  # a folder with one for each searched column; only if the catalogue is large
 PLACEMENT = "placement.safetensors"

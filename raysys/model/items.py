@@ -4,20 +4,38 @@ import pyarrow as pa
 from safetensors import safe_open
 
 from raysys.data.columns import ITEM
-from raysys.items.trained import TrainedItems
+from raysys.items.trained import TrainedItems, attributes_of
 from raysys.model import folder as files
 from raysys.model.folder import ModelFolder
-from raysys.model.upgrade import current_facts
-from raysys.platform.locations import fetched
-from raysys.platform.parquet import load_parquet
+from raysys.model.upgrade import facts_up_to_format_8, texts_up_to_format_8
+from raysys.platform.arrow import load_arrow, save_arrow, whole
+from raysys.platform.locations import Location, fetched
+
+
+def save_texts(trained: TrainedItems, folder: Location, *, with_words: bool) -> None:
+    save_arrow(trained.table, folder / files.ITEMS)
+    if with_words:
+        save_arrow(trained.word_lists(), folder / files.WORDS)
+
+
+def save_facts(facts: pa.Table, folder: Location) -> None:
+    save_arrow(facts, folder / files.FACTS)
+    save_arrow(attributes_of(facts), folder / files.VALUES)
 
 
 def load_trained_items(saved: ModelFolder) -> TrainedItems:
-    texts, facts = load_parquet(saved.files / files.ITEMS), load_parquet(saved.files / files.FACTS)
     with fetched(saved.files / files.CATALOGUE) as file:
         likes = safe_open(file, "np").get_tensor("likes")
-    return TrainedItems(texts, current_facts(facts, saved.manifest.format), likes)
+    if saved.manifest.format <= 8:
+        return TrainedItems(_texts(saved), facts_up_to_format_8(saved.files, saved.manifest.format), likes)
+    facts, attributes = (load_arrow(saved.files / name) for name in (files.FACTS, files.VALUES))
+    words = load_arrow(saved.files / files.WORDS) if files.WORDS in saved.manifest.files else None
+    return TrainedItems(_texts(saved), facts, likes, attributes, words)
 
 
 def load_item_ids(saved: ModelFolder) -> pa.Array:
-    return load_parquet(saved.files / files.ITEMS, [ITEM])[ITEM].combine_chunks()
+    return whole(_texts(saved)[ITEM])
+
+
+def _texts(saved: ModelFolder) -> pa.Table:
+    return texts_up_to_format_8(saved.files) if saved.manifest.format <= 8 else load_arrow(saved.files / files.ITEMS)

@@ -123,8 +123,10 @@ class LoadedModel:
         columns = self.placer.place(self._read(texts, features), vectors, audiences)
         if sequence := self.learned.sequence:
             columns["sequence"] = sequence.from_text(columns["features"])
+        if self.catalogue.columns.features is self.catalogue.columns.meaning:
+            del columns["features"]
         # safetensors stores an array's memory as it lies, whatever its strides.
-        arrays = {name: column.contiguous().numpy() for name, column in columns.items()}
+        arrays = {name: column.contiguous().numpy() for name, column in self.placer.shape.stored(columns).items()}
         return [{name: array[row, ...] for name, array in arrays.items()} for row in range(len(texts))]
 
     def map[T, R](self, prepare: Callable[[LoadedModel], Callable[[T], R]], tasks: Iterable[T]) -> Iterator[R]:

@@ -18,9 +18,9 @@ from raysys.items.trained import TrainedItems
 from raysys.items.trends import Trends
 from raysys.model import folder as files
 from raysys.model.folder import ModelFolder
+from raysys.model.items import save_texts
 from raysys.model.upgrade_scorers import scorer_from_format_4
 from raysys.platform.locations import Location, write_whole
-from raysys.platform.parquet import save_parquet
 from raysys.platform.rows import Tensors, load_tensors, prefixed, save_tensors, under
 from raysys.recommend.learned import Learned
 from raysys.recommend.next_likes import NextLikes
@@ -41,7 +41,7 @@ def save_learned(learned: Learned, statistics: PlacementStatistics, folder: Loca
         del columns["features"]
     meaning = {key: columns.pop(name) for name, key in MEANING.items()}
     save_tensors(columns, folder / files.CATALOGUE)
-    save_parquet(learned.catalogue.trained.texts, folder / files.ITEMS)
+    save_texts(learned.catalogue.trained, folder, with_words=learned.retrieves)
     _save_trends(learned.catalogue.trends, folder)
     for name, index in learned.catalogue.search.merged.indexes.items():
         index.save(folder / _index_file(name))

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raysys.data.columns import ATTRIBUTES, EXPIRES, PUBLISHED, REMOVED
-from raysys.items.trained import FIELDS
+from raysys.data.columns import ATTRIBUTES, EXPIRES, ITEM, PUBLISHED, REMOVED, TEXT
+from raysys.items.trained import FIELDS, texts_table
+from raysys.platform.locations import Location
+from raysys.platform.parquet import load_parquet
 
 
 def manifest_from_format_2(content: dict[str, Any]) -> dict[str, Any]:
@@ -25,7 +27,13 @@ def _section(content: dict[str, Any], name: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
-def current_facts(facts: pa.Table, stored_format: int) -> pa.Table:
+def texts_up_to_format_8(folder: Location) -> pa.Table:
+    stored = load_parquet(folder / "items.parquet")
+    return texts_table(stored[ITEM].to_pylist(), stored[TEXT].to_pylist())
+
+
+def facts_up_to_format_8(folder: Location, stored_format: int) -> pa.Table:
+    facts = load_parquet(folder / "facts.parquet")
     if stored_format == 2:  # it kept each attribute as a list of values
         stored = [json.loads(cell) for cell in facts[ATTRIBUTES].to_pylist()]
         fields = [json.dumps({name: "|".join(values) for name, values in item.items()}) for item in stored]

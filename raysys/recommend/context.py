@@ -105,11 +105,11 @@ class UserContext:
         """Those whose lists a reranker reads."""
         return ~self.is_fitted & (self.later_likes <= NEW_UP_TO)
 
-    def query(self, user: int, texts: list[str]) -> str:
+    def query(self, user: int, texts: Sequence[str]) -> str:
         """What is known of the user, as text. `texts` are the catalogue's."""
         return as_query(self.profiles[user], [row for row in self.last.rows[user].tolist() if row >= 0], texts)
 
-    def queries(self, texts: list[str]) -> list[str]:
+    def queries(self, texts: Sequence[str]) -> list[str]:
         return [self.query(user, texts) for user in range(len(self))]
 
 
@@ -132,7 +132,7 @@ def with_news(
     return trained - trained * (later != 0) + later, np.bincount(user[weight > 0], minlength=trained.shape[0]), unseen
 
 
-def as_query(profile: str, recent: list[int], texts: list[str]) -> str:
+def as_query(profile: str, recent: list[int], texts: Sequence[str]) -> str:
     liked = "; ".join(texts[row][:QUERY_CHARACTERS] for row in recent[:QUERY_LIKES])
     return ". ".join(filter(None, [profile[:PROFILE_CHARACTERS], liked]))
 

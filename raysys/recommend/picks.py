@@ -10,6 +10,7 @@ from torch import Tensor
 from raysys.data.keys import places_of
 from raysys.items.catalogue import Catalogue
 from raysys.items.likes import FEW_ARRIVALS, Pace
+from raysys.items.themes import theme_members, themes_of
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
@@ -29,7 +30,7 @@ def has_picks(users: UserContext) -> np.ndarray:
 def theme_fit(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """[users, candidates]: the log of how much likelier each is for the themes that it shares with the picks."""
     if candidates.rows is None:
-        fit = learned.catalogue.sparse_products(_themes_of, _theme_odds(learned, users), squash=np.log1p)
+        fit = learned.catalogue.sparse_products(_members_among, _theme_odds(learned, users), squash=np.log1p)
     else:
         fit = _shared_odds(learned.catalogue, _theme_odds(learned, users), candidates.rows.numpy()).log1p_()
     if users.moment.pace != Pace():
@@ -45,7 +46,7 @@ def _shared_odds(catalogue: Catalogue, odds: sparse.csr_array, rows: np.ndarray)
     sums = catalogue.trained.themes.products(odds, rows)
     later = np.array([row for row in np.unique(rows).tolist() if row in catalogue.written], int)
     if len(later):
-        of_later, places = (odds @ _themes_of(catalogue, later)).toarray(), places_of(later, rows)
+        of_later, places = (odds @ _members_among(catalogue, later)).toarray(), places_of(later, rows)
         sums = np.where(places >= 0, np.take_along_axis(of_later, places, 1), sums)
     return torch.from_numpy(sums)
 
@@ -59,7 +60,7 @@ def _theme_odds(learned: Learned, users: UserContext) -> sparse.csr_array:
     """
     catalogue, themes = learned.catalogue, learned.catalogue.trained.themes
     owners, places = np.nonzero((users.last.rows >= 0) & has_picks(users)[:, None])
-    by_pick = themes.of([catalogue.texts[row] for row in users.last.rows[owners, places].tolist()]).tocoo()
+    by_pick = themes_of([catalogue.texts[row] for row in users.last.rows[owners, places].tolist()]).tocoo()
     shape = len(users), by_pick.shape[1]
     counts = sparse.csr_array((by_pick.data, (owners[by_pick.row], by_pick.col)), shape).tocoo()
     user, theme, having = (column[counts.data >= LEAST_PICKS] for column in (counts.row, counts.col, counts.data))
@@ -72,5 +73,5 @@ def _theme_odds(learned: Learned, users: UserContext) -> sparse.csr_array:
     return sparse.csr_array((odds.astype(np.float32), (user, theme)), shape)
 
 
-def _themes_of(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
-    return catalogue.trained.themes.of([catalogue.texts[row] for row in rows.tolist()]).T.tocsr()
+def _members_among(catalogue: Catalogue, rows: np.ndarray) -> sparse.csr_array:
+    return theme_members([catalogue.texts[row] for row in rows.tolist()])

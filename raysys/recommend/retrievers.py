@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from raysys.index.bm25 import bm25_queries
 from raysys.index.entries import largest_entries, weighted_rows
 from raysys.index.ranked import Ranked
 from raysys.items.neighbours import Neighbours
@@ -63,11 +64,10 @@ def by_sequence(learned: Learned, users: UserContext, allowed: Allowed, depth: i
 
 def by_words(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
     """Of the trained items."""
-    trained = learned.catalogue.trained
-    queries, starts = trained.bm25.queries(users.queries(learned.catalogue.texts)), trained.words.indptr
-    queries.data *= starts[queries.indices + 1] - starts[queries.indices] <= COMMON_WORD
+    queries, words = bm25_queries(users.queries(learned.catalogue.texts)), learned.catalogue.trained.words
+    queries.data *= words.indptr[queries.indices + 1] - words.indptr[queries.indices] <= COMMON_WORD
     queries.eliminate_zeros()
-    return _largest(weighted_rows(queries, trained.words), allowed, depth)
+    return _largest(weighted_rows(queries, words).tocoo(), allowed, depth)
 
 
 def by_likes(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:

@@ -205,7 +205,7 @@ class RankerReplica(RerankerReplica):
         for place, (item, (placed, _)) in enumerate(found):
             placed = safetensors.numpy.save(fresh[place]) if place in fresh else placed
             if placed and not model.trained_items.is_warm(item.id):
-                embedding = safetensors.numpy.load(placed)["embeddings"]
+                embedding = safetensors.numpy.load(placed)["embeddings"].astype(np.float32)
             else:
                 embedding = model.catalogue.columns.embeddings.gather(model.catalogue.rows([item.id]))[0].numpy()
             embedding = model.placer.moved(embedding, *likers[place]) if place in likers else embedding

@@ -10,7 +10,7 @@ from functools import partial
 from ray.data import Dataset
 from rich.console import Console
 
-from raysys.cluster.capacity import Workers, check_room, choose_workers
+from raysys.cluster.capacity import Workers, check_room, choose_workers, room_for
 from raysys.config import Settings
 from raysys.data.holdout import Holdout
 from raysys.data.items import ItemTexts
@@ -18,22 +18,24 @@ from raysys.data.patch import ItemPatch
 from raysys.data.ratings import Scale
 from raysys.errors import InputError
 from raysys.items.trained import facts_of, publication_times
-from raysys.model.folder import EVENTS, FACTS, HOLDOUT, Manifest, ModelFolder, checksums_of
+from raysys.model.folder import EVENTS, HOLDOUT, Manifest, ModelFolder, checksums_of
+from raysys.model.items import save_facts
 from raysys.platform.locations import Location, file_sizes
-from raysys.platform.parquet import save_parquet
 from raysys.platform.process import rare_collections
 from raysys.training.inputs import Inputs
 from raysys.training.plan import Fit, Plan
 from raysys.training.prepare import Log, prepare
-from raysys.training.progress import show_progress
+from raysys.training.progress import Reporter, show_progress
 from raysys.training.ray_data import quietly
 from raysys.training.ray_train import WorkerError, run_on_workers
+from raysys.training.reading_ahead import read_ahead
 from raysys.training.samples import MIN_ITEMS, MOST_SAMPLES, item_samples, plan_holdout
 from raysys.training.summary import data_summary
 from raysys.training.workspace import PAIRS, check_identity
 from raysys.users.events import move_events
 
 VALIDATED, FINAL = "validated", "final"
+BYTES_AN_ITEM = 5000  # that a worker holds at the least, since items are not divided
 # Settings that change how the work is divided, and not what is learned.
 MAY_CHANGE_ON_RESUME = {
     "train": {"workers", "cpus", "device", "zero_stage", "offload", "gradient_checkpointing", "retries"}
@@ -45,6 +47,7 @@ def train_on_cluster(
 ) -> ModelFolder:
     """The finished draft, which lies in `work`."""
     workers = choose_workers(settings.train)
+    _check_memory(len(inputs.catalogue.items), workers)
     log = _prepare_log(inputs, settings, work)
     # A warm start keeps the scorer, and so the shape of the items that it was fitted on.
     settings = _with_scale(settings, log.scale).sized(log.users, 0 if previous else len(log.items.ids))
@@ -78,6 +81,14 @@ def train_on_cluster(
     _run_workers(plan, workers, samples, console)
     _add_tables(plan, inputs)
     return ModelFolder(plan.draft, _manifest(plan, log))
+
+
+def _check_memory(items: int, workers: Workers) -> None:
+    if room_for({"memory": (needed := items * BYTES_AN_ITEM)}) < workers.size:
+        raise InputError(
+            f"{items:,} items need {needed / 1e9:,.1f} GB on each of {workers.size} training worker(s), "
+            "which the cluster at its largest lacks; use larger nodes, or leave out items that have expired"
+        )
 
 
 def _prepare_log(inputs: Inputs, settings: Settings, work: Location) -> Log:
@@ -126,6 +137,7 @@ def _identity(plan: Plan, log: Log, inputs: Inputs) -> dict[str, object]:
 
 def _run_workers(plan: Plan, workers: Workers, samples: dict[str, Dataset], console: Console) -> None:
     with show_progress(console) as progress:
+        read_ahead(plan, workers, Reporter(progress))
         for retries_left in reversed(range(plan.settings.train.retries + 1)):
             try:
                 return run_on_workers(partial(_work, replace(plan, progress=progress)), workers, samples)
@@ -157,7 +169,7 @@ def _patches(inputs: Inputs, items: ItemTexts) -> list[ItemPatch]:
 def _add_tables(plan: Plan, inputs: Inputs) -> None:
     """What the model keeps and the workers had no use for."""
     facts = facts_of(_patches(inputs, plan.items), plan.settings.data.text_columns or [])
-    save_parquet(facts, plan.draft / FACTS)
+    save_facts(facts, plan.draft)
     if plan.users:
         move_events(plan.pairs, plan.draft / EVENTS)
     if plan.validated and not plan.final and plan.validated.holdout.kind != "given":

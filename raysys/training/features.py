@@ -17,7 +17,7 @@ from raysys.model.folder import ENCODER
 from raysys.platform.locations import Location
 from raysys.platform.rows import Tensors, in_blocks, load_tensors
 from raysys.recommend.profiles import ProfileEncoder
-from raysys.training.reading import read_texts
+from raysys.training.reading import Reading, read_texts
 from raysys.training.worker import Worker
 
 
@@ -44,7 +44,8 @@ def encode_items(worker: Worker, checkpoint: Location) -> EncodedItems:
     )
     network = TrainedNetwork(weights, settings, worker.device)
     if settings.encoder.lora.rank:
-        features = read_texts(worker, checkpoint / "features.safetensors", lambda: network.encoder)
+        path = checkpoint / "features.safetensors"
+        features = read_texts(worker, Reading(path, worker.plan.items.texts, lambda: network.encoder))
     else:
         features = starting_features(worker)
     share = worker.group.share(len(features))
@@ -56,13 +57,13 @@ def encode_items(worker: Worker, checkpoint: Location) -> EncodedItems:
 def head_inputs(worker: Worker, features: Tensor) -> Tensor:
     """From the `features` of the items' encoder, on the worker's device."""
     if worker.plan.settings.head.both_encoders:
-        features = torch.cat([features, _profile_features(worker, partial(_profile_encoder, worker))], 1)
+        features = torch.cat([features, read_texts(worker, _profile_reading(worker))], 1)
     return features.to(worker.device)
 
 
 def encode_meaning(worker: Worker) -> Meaning:
     encoder = cache(partial(_profile_encoder, worker))
-    features = _profile_features(worker, encoder)
+    features = read_texts(worker, _profile_reading(worker, encoder))
     standardiser = Standardiser.fit(features)
     vectors = standardiser.of_table(features, shape_of(worker.plan.settings).dtype)
     vectors[torch.from_numpy(~worker.has_text)] = 0
@@ -74,18 +75,27 @@ def _profile_encoder(worker: Worker) -> Encoder:
     return frozen_encoder(worker.plan.settings.profile_encoder, worker.device, verdict)
 
 
-def _profile_features(worker: Worker, encoder: Callable[[], Encoder]) -> Tensor:
-    settings, previous = worker.plan.settings, worker.previous
-    starts_from_adapters = previous and settings.encoder.lora.rank
-    if settings.profile_encoder == settings.encoder.without_adapters() and not starts_from_adapters:
-        return starting_features(worker)
-    known = previous.profile_features if previous else None
-    return read_texts(worker, worker.plan.work / "meaning.safetensors", encoder, known)
+def first_readings(worker: Worker) -> list[Reading]:
+    """Those that need no training."""
+    return list({it.path: it for it in (_starting_reading(worker), _profile_reading(worker))}.values())
 
 
 def starting_features(worker: Worker) -> Tensor:
-    """Of the pretrained encoder, or in a warm start of the earlier model's."""
-    settings, previous = worker.plan.settings, worker.previous
+    return read_texts(worker, _starting_reading(worker))
+
+
+def _profile_reading(worker: Worker, encoder: Callable[[], Encoder] | None = None) -> Reading:
+    plan, settings, previous = worker.plan, worker.plan.settings, worker.previous
+    starts_from_adapters = previous and settings.encoder.lora.rank
+    if settings.profile_encoder == settings.encoder.without_adapters() and not starts_from_adapters:
+        return _starting_reading(worker)
+    encoder, known = encoder or partial(_profile_encoder, worker), previous.profile_features if previous else None
+    return Reading(plan.work / "meaning.safetensors", plan.items.texts, encoder, known)
+
+
+def _starting_reading(worker: Worker) -> Reading:
+    """By the pretrained encoder, or in a warm start by the earlier model's."""
+    plan, settings, previous = worker.plan, worker.plan.settings, worker.previous
 
     def encoder() -> Encoder:
         if previous:
@@ -93,7 +103,7 @@ def starting_features(worker: Worker) -> Tensor:
         return frozen_encoder(settings.encoder, worker.device, Verdict.read(worker.verdicts, "encoder"))
 
     known = previous.item_features if previous else None
-    return read_texts(worker, worker.plan.work / "features.safetensors", encoder, known)
+    return Reading(plan.work / "features.safetensors", plan.items.texts, encoder, known)
 
 
 def with_verdicts(worker: Worker, checkpoint: Location, earlier: Tensors) -> Tensors:

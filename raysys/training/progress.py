@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from raysys.cluster.session import on_this_node
 
+READING = "Reading item text"
 REPORT_SECONDS = 0.5
 LOG_SECONDS = 20  # between lines where there is no terminal to redraw
 PACE_SECONDS = 600  # from which the time left is estimated; there is no estimate unless two steps fit into them

@@ -1,6 +1,8 @@
-"""Reading every item's text with an encoder. The workers share out pieces, and a resumed run keeps those it has."""
+"""Reading every item's text with an encoder, in pieces. A resumed run keeps those that it has."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,62 +10,86 @@ from torch import Tensor
 
 from raysys.encoders.encoder import Encoder
 from raysys.platform.locations import Location, remove
-from raysys.platform.ranges import share, slices
-from raysys.platform.rows import load_tensors, range_file, save_tensors
+from raysys.platform.ranges import slices
+from raysys.platform.rows import BLOCK_ROWS, load_tensors, range_file, save_tensors
+from raysys.training.progress import READING
 from raysys.training.warm import Known
 from raysys.training.worker import Worker
 
-PIECE = 1 << 15  # texts, at most
+LEAST_PIECE, PIECE = 256, 4096  # texts
+LEAST_PIECES = 16  # where there are texts enough, so that workers get like shares
 CHARACTERS_A_TEXT = 10  # what a text costs beyond its own, for the progress bar
 
 
-def read_texts(
-    worker: Worker, path: Location, encoder: Callable[[], Encoder], known: Callable[[], Known] | None = None
-) -> Tensor:
-    """Features [items, width], memory-mapped. Unless `path` has them, each text that is not `known` is read once."""
-    if not worker.group.first(path.exists()):
-        texts, earlier, folder = worker.plan.items.texts, known() if known else None, path.with_suffix("")
-        unread = [text for text in dict.fromkeys(texts) if not earlier or text not in earlier.rows]
-        pieces = _read_pieces(worker, encoder(), unread, folder) if unread else []
-        worker.group.barrier()
+@dataclass(frozen=True)
+class Reading:
+    """One encoder's pass over the items' `texts`. Each that is not `known` is read once."""
+
+    path: Location  # of the result
+    texts: list[str]
+    encoder: Callable[[], Encoder]
+    known: Callable[[], Known] | None = None
+
+    @cached_property
+    def earlier(self) -> Known | None:
+        return self.known() if self.known else None
+
+    @cached_property
+    def pieces(self) -> dict[Location, list[str]]:
+        """The texts of each piece's file. They do not depend on who reads them."""
+        unread = [text for text in dict.fromkeys(self.texts) if not self.earlier or text not in self.earlier.rows]
+        size, folder = min(PIECE, max(LEAST_PIECE, len(unread) // LEAST_PIECES)), self.path.with_suffix("")
+        parts = (range(len(unread))[part] for part in slices(len(unread), size))
+        return {range_file(folder, rows, ".safetensors"): unread[rows.start : rows.stop] for rows in parts}
+
+    def lacking(self) -> dict[Location, list[str]]:
+        return {} if self.path.exists() else {file: some for file, some in self.pieces.items() if not file.exists()}
+
+    def assembled(self) -> Tensor:
+        """[texts, width], once no piece is lacking."""
+        distinct = {text: place for place, text in enumerate(dict.fromkeys(self.texts))}
+        rows = np.array([self.earlier.rows.get(text, -1) if self.earlier else -1 for text in distinct])
+        is_known, parts = rows >= 0, [load_tensors(file)["features"] for file in self.pieces]
+        if self.earlier:
+            known = rows[is_known]
+            parts += [self.earlier.features(known[block]) for block in slices(len(known), BLOCK_ROWS)]
+        features = torch.empty(len(distinct), parts[0].shape[1])
+        unread_first = torch.from_numpy(is_known.argsort(kind="stable"))
+        for part, own in zip(parts, unread_first.split(list(map(len, parts))), strict=True):
+            features[own] = part
+        return features if len(distinct) == len(self.texts) else features[[distinct[it] for it in self.texts]]
+
+
+def save_features(features: Tensor, file: Location) -> None:
+    save_tensors({"features": features}, file)
+
+
+def read_texts(worker: Worker, reading: Reading) -> Tensor:
+    """Features [items, width], memory-mapped. The workers share out the pieces that are still lacking."""
+    group = worker.group
+    if not group.first(reading.path.exists()):
+        lacking = group.once(lambda: list(reading.lacking()))
+        if own := {file: reading.pieces[file] for file in lacking[group.rank :: group.size]}:
+            _read_pieces(worker, reading.encoder(), own)
+        group.barrier()
         if worker.leads:
-            save_tensors({"features": _assembled(texts, unread, pieces, earlier)}, path)
-            remove(folder)
-        worker.group.barrier()
-    return load_tensors(path)["features"]
+            save_features(reading.assembled(), reading.path)
+            remove(reading.path.with_suffix(""))
+        group.barrier()
+    return load_tensors(reading.path)["features"]
 
 
-def _read_pieces(worker: Worker, encoder: Encoder, texts: list[str], folder: Location) -> list[Location]:
-    """Their files, in order. Each worker writes as many as any other."""
-    rounds = -(-len(texts) // (PIECE * worker.group.size))
-    count = rounds * worker.group.size
-    pieces = [rows for number in range(count) if (rows := share(len(texts), number, count))]
-    files = [range_file(folder, rows, ".safetensors") for rows in pieces]
-    own = list(zip(pieces, files, strict=True))[worker.group.rank :: worker.group.size]
-    lacking = {file: texts[rows.start : rows.stop] for rows, file in own if not file.exists()}
-    advance, done, total = worker.reporter.stage("Reading item text"), 0, sum(map(_cost, lacking.values()))
+def _read_pieces(worker: Worker, encoder: Encoder, pieces: dict[Location, list[str]]) -> None:
+    advance, done, total = worker.reporter.stage(READING), 0, sum(map(_cost, pieces.values()))
 
     def count_read(batch: list[str]) -> None:
         nonlocal done
         done += _cost(batch)
         advance(done / total)
 
-    for file, some in lacking.items():
-        save_tensors({"features": encoder.encode(some, count_read)}, file)
-    return files
+    for file, texts in pieces.items():
+        save_features(encoder.encode(texts, count_read), file)
 
 
 def _cost(texts: list[str]) -> int:
     return sum(len(text) + CHARACTERS_A_TEXT for text in texts)
-
-
-def _assembled(texts: list[str], unread: list[str], pieces: list[Location], earlier: Known | None) -> Tensor:
-    parts = [load_tensors(file)["features"] for file in pieces]
-    order = list(unread)
-    if earlier:
-        kept = [text for text in dict.fromkeys(texts) if text in earlier.rows]
-        rows = np.array([earlier.rows[text] for text in kept], int)
-        parts += [earlier.features(rows[block]) for block in slices(len(rows), PIECE)]
-        order += kept
-    place_of = {text: place for place, text in enumerate(order)}
-    return torch.cat(parts)[torch.tensor([place_of[text] for text in texts])]

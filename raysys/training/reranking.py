@@ -1,6 +1,6 @@
 """Fine-tuning the cross-encoder under DeepSpeed, then calibrating it and choosing its pool on validation rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import exp
 
@@ -102,7 +102,7 @@ def calibrate(
     return calibration._replace(pool=max(sorted(pools), key=quality.__getitem__)), quality
 
 
-def _fine_tune(worker: Worker, sample: UserSample, texts: list[str]) -> Tensors:
+def _fine_tune(worker: Worker, sample: UserSample, texts: Sequence[str]) -> Tensors:
     """Teach it to tell a coming like from items drawn by popularity, which the scorer already knows about."""
     settings, group = worker.plan.settings, worker.group
     cross_encoder = CrossEncoder(settings.rerank, worker.dtype, worker.device).for_training()

@@ -24,11 +24,12 @@ from raysys.recommend.recommender import Recommender
 from raysys.recommend.slots import Slots
 from raysys.training.audience_model import train_audience_model
 from raysys.training.backbone import fit_backbone
-from raysys.training.catalogue import build_catalogue, fold_audiences, index_items
+from raysys.training.catalogue import build_catalogue, index_items
 from raysys.training.checkpoints import best_epoch
 from raysys.training.features import encode_items, encode_meaning
 from raysys.training.next_likes import choose_profile_terms, fit_next_likes
 from raysys.training.pairs import read_pairs
+from raysys.training.placing import fold_audiences, placement_folder
 from raysys.training.plan import Fit, Plan
 from raysys.training.progress import Reporter
 from raysys.training.reranking import fit_reranker
@@ -101,10 +102,10 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
     del users, user_embeddings
     release_memory()
 
-    segment = open_users(worker)
-    audiences = fold_audiences(worker, segment, items, backbone)
+    segment, placed = open_users(worker), placement_folder(worker, items.vectors, backbone.items)
+    audiences = fold_audiences(worker, segment, items.vectors, backbone, placed)
     meaning = encode_meaning(worker)
-    catalogue, statistics = build_catalogue(worker, items, meaning, audiences, likes, backbone, in_time)
+    catalogue, statistics = build_catalogue(worker, items, meaning, audiences, likes, backbone, in_time, placed)
     sequence = add_sequence_model(worker, fit, sample, catalogue)
     terms, slots = choose_profile_terms(worker, sample), Slots.of(likes.counts, shape_of(plan.settings).slots)
     next_likes = fit_next_likes(worker, sample, terms, slots, likes.counts)

@@ -21,8 +21,9 @@ from raysys.recommend.scorer import Scorer
 from raysys.recommend.signals import WITHOUT_A_LOG
 from raysys.recommend.slots import Slots
 from raysys.training.backbone import Backbone
-from raysys.training.catalogue import FoldedAudiences, build_catalogue, index_items
+from raysys.training.catalogue import build_catalogue, index_items
 from raysys.training.features import encode_items, encode_meaning, head_inputs, starting_features
+from raysys.training.placing import FoldedAudiences, placement_folder
 from raysys.training.trends import LogInTime
 from raysys.training.user_files import Likes
 from raysys.training.worker import Worker
@@ -47,6 +48,7 @@ def describe_catalogue(worker: Worker) -> None:
         Likes(sparse.csr_array((0, count), dtype=np.float32), torch.zeros(count, dtype=torch.long)),
         Backbone(blank, torch.zeros(count, dtype=torch.bool), with_text, fold_in, torch.eye(width)),
         LogInTime(Trends.of(NO_LIKES, Pace()), torch.zeros(count, dtype=torch.float64), NO_LIKES),
+        placement_folder(worker, items.vectors),
     )
     if worker.leads:
         next_likes = NextLikes(0, 1), Slots.of(catalogue.columns.likes.base, 1), ProfileTerms([])

@@ -4,8 +4,8 @@ import pytest
 from raysys.data.batch import Batch
 from raysys.data.cells import numbers
 from raysys.errors import InputError
-from raysys.items.attribute_values import AttributeValues
 from raysys.items.filters import parse_where
+from raysys.items.later_values import LaterValues
 
 NUMBERS = {"12,5": 12.5, "-0,125": -0.125, ",5": 0.5, "1,249.50": 1249.5, "1.249,50": 1249.5, "1 249,5": 1249.5}
 
@@ -18,7 +18,7 @@ def in_a_table(text):
 def test_a_table_and_a_filter_read_the_same_number(text):
     assert in_a_table(text) == NUMBERS[text]
     bounds = parse_where({"price": {"gte": NUMBERS[text], "lte": NUMBERS[text]}})
-    assert [AttributeValues([(7, [text])]).matching(it).tolist() for it in bounds] == [[7], [7]]
+    assert [LaterValues([(7, [text])]).matching(it).tolist() for it in bounds] == [[7], [7]]
 
 
 @pytest.mark.parametrize(("text", "cause"), [("1,249", "is ambiguous"), ("1,2,3", "is not a number")])

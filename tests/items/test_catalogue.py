@@ -52,5 +52,5 @@ def test_a_warm_item_gets_another_meaning_and_its_own_back_and_no_other_catalogu
     assert not trained.meaning.base[row].equal(torch.tensor(tent["meaning"]))
     assert catalogue.columns.embeddings.whole().equal(trained.embeddings.whole())
     catalogue.update(ItemUpdate(ItemPatch(item)))
-    assert catalogue.texts == stored.catalogue.texts
+    assert list(catalogue.texts) == list(stored.catalogue.texts)
     assert catalogue.columns.meaning.whole().equal(trained.meaning.whole())

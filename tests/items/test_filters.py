@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raysys.errors import InputError
-from raysys.items import attribute_values
+from raysys.items import later_values
 from raysys.items.attributes import AttributeIndex
-from raysys.items.filters import parse_where
+from raysys.items.filters import TESTS, parse_where
+from raysys.items.trained_values import attribute_table
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,11 @@ def test_what_cannot_be_read_is_refused(where):
         parse_where(where)
 
 
+def index_of(trained):
+    table = attribute_table(enumerate(trained))
+    return AttributeIndex(lambda: table, len(trained))
+
+
 def passing(index, where, size):
     (condition,) = parse_where(where)
     return index.passing(condition, size).tolist()
@@ -42,7 +48,7 @@ def passing(index, where, size):
 
 def test_prices_are_compared_however_they_are_written():
     def priced(*prices):
-        return AttributeIndex(lambda: enumerate({"price": price} for price in prices))
+        return index_of([{"price": price} for price in prices])
 
     index, (bound,) = priced("1249.5", "1,249.50", "1.249,50", "1\xa0249,5", "12,5", "free"), parse_where("price>1249")
     index.check(bound)
@@ -54,12 +60,12 @@ def test_prices_are_compared_however_they_are_written():
 
 
 def test_a_bound_that_is_no_number_compares_text():
-    index = AttributeIndex(lambda: enumerate([{"day": "2026-03-01"}, {}, {"Day": "2026-11-30"}]))
+    index = index_of([{"day": "2026-03-01"}, {}, {"Day": "2026-11-30"}])
     assert passing(index, "day<2026-06-01", 3) == [True, False, False]
 
 
 def test_values_that_no_item_has_any_more_take_no_memory():
-    values = attribute_values.AttributeValues([])
+    values = later_values.LaterValues([])
     for serial in range(20_000):
         values.put(serial % 10, [f"#{serial}"])
     assert sorted(values.non_numbers()) == [f"#{serial}" for serial in range(19_990, 20_000)]
@@ -72,12 +78,33 @@ FIELDS = st.dictionaries(st.sampled_from("ab"), st.none() | st.integers(0, 3) | 
 @given(st.lists(st.tuples(st.integers(0, 5), FIELDS), max_size=20), st.integers(0, 3))
 def test_the_index_follows_every_change(changes, value):
     trained = [{"a": 1}, {"b": 2}]
-    index, now = AttributeIndex(lambda: enumerate(trained)), [*trained, *[{}] * 4]
+    index, now = index_of(trained), [*trained, *[{}] * 4]
     for row, fields in changes:
         now[row] = (trained[row] if row < 2 else {}) | fields
-        with mock.patch.object(attribute_values, "LEAST_GONE", 0):
+        with mock.patch.object(later_values, "LEAST_GONE", 0):
             index.put(row, now[row])
         held = [[] if it.get("a") is None else np.ravel(it["a"]).tolist() for it in now]
         assert passing(index, {"a": value}, 6) == [value in it for it in held]
         assert passing(index, f"a!={value}", 6) == [value not in it for it in held]
         assert passing(index, f"a>{value}", 6) == [max(it, default=0) > value for it in held]
+
+
+VALUE = st.sampled_from(["1", "2.5", "2,5", "10", "-3", "nan", "inf", "a", "B", "é", "2026-01-01"])
+
+
+@given(st.lists(st.lists(VALUE, max_size=3), max_size=12), st.sampled_from(TESTS), VALUE)
+def test_trained_and_later_items_pass_alike(cells, test, value):
+    items, later = [{"a": cell} for cell in cells], index_of([])
+    for row, fields in enumerate(items):
+        later.put(row, fields)
+    where = {"a": {test: value}}
+    assert passing(index_of(items), where, len(items)) == passing(later, where, len(items))
+
+
+def test_a_trained_value_that_has_been_replaced_is_no_cause_for_refusal():
+    index, (bound,) = index_of([{"price": "12 EUR"}, {"price": 3}]), parse_where("price>1")
+    index.put(0, {})
+    index.check(bound)
+    index.put(1, {})
+    with pytest.raises(InputError, match="no item has"):
+        index.check(bound)

@@ -13,8 +13,12 @@ from raysys.data.patch import ItemPatch
 from raysys.items import search
 from raysys.items.columns import Column
 from raysys.items.filters import ItemFilter, parse_where
+from raysys.items.trained import TrainedItems
 from raysys.items.updates import ItemUpdate
+from raysys.model.folder import ITEMS, WORDS
+from raysys.model.items import save_texts
 from raysys.model.stored import _load_indexes, load_statistics, save_learned
+from raysys.platform.arrow import load_arrow
 from raysys.platform.locations import file_sizes
 from raysys.recommend.allowed import not_met
 from raysys.recommend.context import UserContext
@@ -150,6 +154,16 @@ def test_stored_indexes_answer_as_they_did_and_leave_no_row_waiting(stored, larg
     for name in search.INDEXED:
         question = columns, name, getattr(columns, name).base[:4], 0.1, admitted, 20
         torch.testing.assert_close(loaded.nearest(*question), large.catalogue.search.nearest(*question))
+
+
+def test_stored_word_lists_are_those_of_the_texts(stored, tmp_path):
+    trained = stored.trained_items
+    save_texts(trained, tmp_path, with_words=True)
+    texts, words = (load_arrow(tmp_path / name) for name in (ITEMS, WORDS))
+    loaded = TrainedItems(texts, trained.facts, trained.likes, words=words)
+    assert trained.words.nnz and not (loaded.words != trained.words).nnz
+    assert not (loaded.themes.by_theme != trained.themes.by_theme).nnz
+    assert not loaded.words.indices.flags.owndata
 
 
 def test_items_beyond_the_slots_share_the_last_one_by_their_likes():
