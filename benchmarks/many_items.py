@@ -1,13 +1,18 @@
-"""What the size of the generated catalogue costs: in a list's time, in bytes and in posts a second."""
+"""What the size of the generated catalogue costs: in a list's time, in bytes, in posts a second and at a start."""
 
+import re
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from itertools import count, cycle
+from pathlib import Path
 
 import httpx
 
 from benchmarks.population import PRICES, PRODUCTS
+from benchmarks.processes import served
 from benchmarks.timing import milliseconds
 from raysys import Model
 from raysys.model import folder as files
@@ -45,9 +50,46 @@ def posts_beside_lists(url: str, titles: list[str]) -> tuple[float, list[float]]
         started, posts = time.monotonic(), [pool.submit(post, batch) for batch in range(POSTS)]
         while not all(it.done() for it in posts):
             asked = time.monotonic()
-            client.post("/v1/recommend", json={"users": [{"id": f"user-{next(users)}"}], "k": 10}).raise_for_status()
+            _ask(client, next(users))
             waits.append(1000 * (time.monotonic() - asked))
             time.sleep(0.1)
         for it in posts:
             it.result()
         return POSTS * POSTED_AT_ONCE / (time.monotonic() - started), waits
+
+
+def start_with_posted(model: Path, database: Path, count: int) -> tuple[float, float, float]:
+    """The seconds until the service is up, the texts that it has then encoded, and the milliseconds of a list.
+
+    The `count` posted items are copies of those in the `database`, made there, since posting them would take long.
+    """
+    with closing(sqlite3.connect(database)) as connection, connection:
+        _copy_posted(connection, count)
+    started = time.monotonic()
+    with served(model, f"--database={database}") as url, httpx.Client(base_url=url, trust_env=False) as client:
+        seconds, users = time.monotonic() - started, cycle(range(200))
+        taken = milliseconds(lambda: _ask(client, next(users)), 100)
+        client.post("/v1/audience", json={"items": [{"id": "one", "text": "tent"}]}).raise_for_status()
+        (encoded,) = re.findall(r'batch_size_sum\{.*"encoder".*\} (\S+)', client.get("/metrics").text)
+    return seconds, float(encoded) - 1, taken
+
+
+def _copy_posted(connection: sqlite3.Connection, count: int) -> None:
+    (posted, version) = connection.execute("SELECT count(*), max(version) FROM raysys_items").fetchone()
+    for copy in range(1, count // posted):
+        connection.execute(
+            "INSERT INTO raysys_items (id, version, revision, posted, removed, text, attributes, published_at) "
+            "SELECT id || '/' || :copy, version + :copy * :version, revision, posted, removed, text, attributes, "
+            "published_at FROM raysys_items WHERE version <= :version",
+            {"copy": copy, "version": version},
+        )
+        connection.execute(
+            "INSERT INTO raysys_placements SELECT item_id || '/' || ?, model, revision, placed, embedding "
+            "FROM raysys_placements WHERE rowid <= ?",
+            (copy, posted),
+        )
+    connection.execute("UPDATE raysys_state SET version = version + (SELECT max(version) FROM raysys_items)")
+
+
+def _ask(client: httpx.Client, user: int) -> None:
+    client.post("/v1/recommend", json={"users": [{"id": f"user-{user}"}], "k": 10}).raise_for_status()

@@ -1,6 +1,6 @@
 """From files to a served model, on generated users: time, memory, audiences, search, lists and posts.
 
-python -m benchmarks.scale OUT --users 10000000 --items 100000 [--likes 5.6] -- [options of raysys train]
+python -m benchmarks.scale OUT --users 10000000 --items 100000 [--likes 5.6] [--posted 0] -- [training options]
 """
 
 import math
@@ -14,7 +14,7 @@ import torch
 import typer
 
 import raysys
-from benchmarks.many_items import list_times, posts_beside_lists, stored_bytes
+from benchmarks.many_items import list_times, posts_beside_lists, start_with_posted, stored_bytes
 from benchmarks.population import write_population
 from benchmarks.processes import PeakMemory, served, served_precision, train
 from benchmarks.timing import milliseconds
@@ -46,19 +46,22 @@ def main(
     users: int = 1_000_000,
     items: int = 10_000,
     likes: float = 5.6,
+    posted: int = 0,
 ) -> None:
     if not (out / "truth.parquet").exists():
         write_population(out, users, items, likes)
     new, truth = pd.read_parquet(out / "new_items.parquet"), pd.read_parquet(out / "truth.parquet")
     fans = truth.groupby("item_id")["user_id"].agg(set)
+    for stale in out.glob("posts.db*"):
+        stale.unlink()
     started = time.monotonic()
     with PeakMemory() as memory:
         train(out / "log", out / "items.parquet", out / "model", ["--text-columns=title", *(options or [])])
         trained = time.monotonic() - started
-        with served(out / "model") as url:
+        with served(out / "model", f"--database={out}/posts.db") as url:
             ready = time.monotonic() - started
             precision = served_precision(url, new[["item_id", "title"]], fans)
-            posted, waits = posts_beside_lists(url, new["title"].tolist())
+            rate, waits = posts_beside_lists(url, new["title"].tolist())
     model = raysys.load(out / "model")
     outcome, active = model.manifest.outcome, {user for _, user in sorted(model.loaded.shard.most_active(K))[-K:]}
     baseline = np.mean([len(active & liked) / K for liked in fans])
@@ -72,7 +75,12 @@ def main(
     print(f"Model folder: {sum(model.manifest.files.values()) / 1e9:.2f} GB")
     print(f"Audience precision@{K}: {precision:.4f}; the most active users: {baseline:.4f}")
 
-    print(f"Posts: {posted:.0f} items a second, beside lists that take {np.median(waits):.0f} ms")
+    print(f"Posts: {rate:.0f} items a second, beside lists that take {np.median(waits):.0f} ms")
+    if posted:
+        seconds, encoded, taken = start_with_posted(out / "model", out / "posts.db", posted)
+        print(
+            f"A start with {posted:,} posted items: {seconds:.0f} s, {encoded:.0f} texts encoded; a list {taken:.0f} ms"
+        )
     print(f"An item, on disk and mapped: {stored_bytes(model) / model.manifest.items:,.0f} bytes")
     for where, taken in list_times(model).items():
         print(f"A list, {where or 'without a filter'}: {taken:.1f} ms")

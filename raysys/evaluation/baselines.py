@@ -10,8 +10,11 @@ from torch.nn.functional import normalize
 
 from raysys.index.ranked import Ranked, top_k
 from raysys.items.catalogue import Catalogue
+from raysys.items.moment import Moment
 from raysys.items.tally import HALF_LIVES
 from raysys.platform.ranges import slices
+from raysys.recommend.allowed import not_met
+from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 
 BLOCK_ITEMS = 1 << 15
@@ -65,17 +68,14 @@ def deepmusic(catalogue: Catalogue, users: UserContext, random: torch.Generator)
     return scores_of
 
 
-def trending(
-    half_life: float, head_start: float, catalogue: Catalogue, users: UserContext, random: torch.Generator
-) -> Scores:
-    """Likes that fade. An item begins with `head_start` times the likes that a top item gets in a window."""
-    items = users.moment.standing()
-    typical = items.momentum[HALF_LIVES.index(1)].topk(min(10, len(catalogue))).values.mean() * np.log(2)
-    heat = items.momentum[HALF_LIVES.index(half_life)] + head_start * typical * 0.5 ** (items.exposures / half_life)
-    return lambda rows: heat[rows].repeat(len(users), 1)
+def trending(half_life: float, head_start: float, moment: Moment) -> Tensor:
+    """[items]: likes that fade. An item begins with `head_start` times the likes that a top item gets in a window."""
+    items = moment.standing()
+    typical = items.momentum[HALF_LIVES.index(1)].topk(min(10, len(moment.catalogue))).values.mean() * np.log(2)
+    return items.momentum[HALF_LIVES.index(half_life)] + head_start * typical * 0.5 ** (items.exposures / half_life)
 
 
-TRENDING: dict[str, Baseline] = {
+TRENDING: dict[str, Callable[[Moment], Tensor]] = {
     f"trending {life} {start}": partial(trending, life, start) for life in (0.25, 1, 4, 16) for start in (0, 1)
 }
 BASELINES: dict[str, Baseline] = {
@@ -98,3 +98,14 @@ def lists_of(scores_of: Scores, users: UserContext, choices: Sequence[Tensor], k
             rows, values = map(torch.cat, zip(*tops, strict=True))
             best[number] = Ranked.best_of([best[number], Ranked(rows + block.start, values)], min(k, items))
     return best
+
+
+def shared_lists(scores: Tensor, users: UserContext, choices: Sequence[Tensor], k: int) -> list[Ranked]:
+    """`lists_of`, where the `scores` [items] are the same for all users."""
+    lists = []
+    for admitted in choices:
+        allowed = not_met(users, admitted)
+        top = top_k(scores[None], admitted[None], k + allowed.most_hidden)
+        rows = top.rows.expand(len(users), -1)
+        lists.append(Candidates(allowed.of(rows), rows).best(top.scores, min(k, len(scores))))
+    return lists

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from raysys.config.verbs import ListOptions
 from raysys.data.columns import USER
-from raysys.evaluation.baselines import BASELINES, BLOCK_ITEMS, TRENDING, lists_of
+from raysys.evaluation.baselines import BASELINES, BLOCK_ITEMS, TRENDING, lists_of, shared_lists
 from raysys.evaluation.metrics import interval, list_metrics
 from raysys.evaluation.statistics import compare
 from raysys.evaluation.verdict import ALL_USERS, KNOWN_USERS, UNSEEN_USERS
@@ -71,8 +71,10 @@ def _systems(
     available, cold = catalogue.available if replayed is None else replayed, catalogue.cold
     choices = [available & cold, available & ~cold, available]
     yield MODEL, recommender.rank_each(users, ListOptions(k), choices)
-    for name, baseline in (BASELINES if replayed is None else BASELINES | TRENDING).items():
+    for name, baseline in BASELINES.items():
         yield name, lists_of(baseline(catalogue, users, random), users, choices, k)
+    for name, heat in TRENDING.items() if replayed is not None else ():
+        yield name, shared_lists(heat(users.moment), users, choices, k)
 
 
 def summarise(per_user: pd.DataFrame, k: int) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from raysys.data.patch import ItemPatch
 from raysys.live.database import Database
 from raysys.live.state import ModelRef, Write, writing
 
+CHECKED = 1 << 15  # versions at once, so that no query reads every item
+
 
 class Item(NamedTuple):
     """A row. Its content is all that has been said of the item, over whichever model is served."""
@@ -77,10 +79,10 @@ def changed_since(database: Database, model: str, version: int, limit: int, *, w
 
 
 def out_of_date(database: Database, model: str, version: int, limit: int) -> Found:
-    """The first items after `version` whose placement is missing, or older than their likes."""
+    """The first items of the CHECKED versions after `version` whose placement is missing, or older than their likes."""
     items, placements = database.tables.items, database.tables.placements
     stale = ~items.c.removed & (sa.func.coalesce(placements.c.revision, -1) < items.c.revision)
-    query = _joined(database, model).where(items.c.version > version, stale)
+    query = _joined(database, model).where(items.c.version.between(version + 1, version + CHECKED), stale)
     return _found(database, query.order_by(items.c.version).limit(limit))
 
 

@@ -168,7 +168,6 @@ class RankerReplica(RerankerReplica):
             _ = recommender.catalogue.trained.themes
         else:
             theme_fit(recommender.learned, stranger, Candidates(recommender.catalogue.available[None]))
-        recommender.catalogue.search.in_background = True
         model.placer.warm_up()
 
     def catch_up(self, held: Held, view: View) -> None:
@@ -186,6 +185,7 @@ class RankerReplica(RerankerReplica):
             reached = page[-1][0].version if page else 0
             held.version = reached if len(page) == PAGE else max(reached, view.state.version)
         held.model.recommender.learned.index_items()
+        catalogue.search.in_background = True  # the items that it started with are indexed before its first list
 
     async def embed(self, view: View, texts: list[str], features: np.ndarray, found: Audiences) -> list[list[float]]:
         return (await self.model(view)).embed(texts, features, found).tolist()

@@ -124,6 +124,7 @@ class ModelSwaps:
                 if model not in state.serving or not await self.store.write(states.lease, self.pipeline.id):
                     return False
                 await self.writer.move(View(model, state), found)
-            self._placed_up_to[model.name] = found[-1][0].version if len(found) == ITEMS_AT_ONCE else state.version
-            if len(found) < ITEMS_AT_ONCE:
+            is_full, checked = len(found) == ITEMS_AT_ONCE, min(since + items.CHECKED, state.version)
+            self._placed_up_to[model.name] = found[-1][0].version if is_full else checked
+            if not is_full and checked == state.version:
                 return True

@@ -1,9 +1,11 @@
 """The same behaviour on SQLite and on PostgreSQL."""
 
+import asyncio
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -23,6 +25,9 @@ from raysys.live.impressions import Impression, add_impressions, drop_old_impres
 from raysys.live.items import Item, Placement
 from raysys.live.online import online_metrics
 from raysys.live.state import ModelRef, conclude, lease, propose, read_state, release, writing
+from raysys.serving.calls import Store
+from raysys.serving.metrics import Metrics
+from raysys.serving.swaps import ModelSwaps
 from tests.live.bouncer import bouncer
 
 OLD, NEW = ModelRef("old", "/old"), ModelRef("new", "/new")
@@ -129,6 +134,22 @@ def test_likes_put_a_placement_out_of_date_until_a_newer_one_is_stored(database)
     items.refresh(database, "old", [(stale, Placement(b"rows", b"old!"))])
     assert items.by_id(database, "old", ["a"])[0][1].embedding == b"new!"
     assert not items.out_of_date(database, "old", 0, 10)
+
+
+def test_a_model_catches_up_with_items_beyond_what_one_query_checks(database, url, monkeypatch):
+    monkeypatch.setattr(items, "CHECKED", 3)
+    for item in "abcdefghij":
+        post(database, item)
+    events.add_events(database, [event("1", "u", "c")])
+    store, moved = Store(url, Metrics("router")), []
+
+    async def move(view, found):
+        moved.extend(ids(found))
+
+    pipeline = SimpleNamespace(id="router", read_state=lambda: store.read(read_state))
+    asyncio.run(ModelSwaps(SimpleNamespace(pipeline=pipeline, store=store, move=move)).keep_placed())
+    store.database.engine.dispose()
+    assert moved == ["c"]
 
 
 def test_expired_items_become_removals(database):
