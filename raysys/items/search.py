@@ -67,6 +67,8 @@ class ItemSearch:
             scores = torch.addmm(prior_weight * priors, queries, directions.T)
             best = top_k(scores, torch.ones_like(scores, dtype=torch.bool), k)
             found.append(Ranked(torch.from_numpy(waiting[block])[best.rows], best.scores))
+        if len(found) == 1 and found[0].rows.shape[1] == k:
+            return found[0]
         return Ranked.best_of([Ranked.empty(len(queries), k), *found], k)
 
     def _waiting_rows(self) -> np.ndarray:

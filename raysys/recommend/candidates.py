@@ -1,6 +1,6 @@
 """The items that are scored for each user of a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,10 +19,10 @@ class Candidates(NamedTuple):
     proposed: Mapping[str, Ranked] = {}  # by each retriever
 
     @classmethod
-    def union(cls, proposed: Mapping[str, Ranked], items: int) -> Candidates:
-        """Every proposed item once, in order of reciprocal rank fusion."""
-        rows = torch.cat([ranked.rows for ranked in proposed.values()], 1)
-        votes = torch.cat([it.listed / (FUSION_OFFSET + torch.arange(it.rows.shape[1])) for it in proposed.values()], 1)
+    def union(cls, retrievers: Sequence[str], found: Ranked, items: int) -> Candidates:
+        """Every item that was `found` [users, retrievers, depth] once, in order of reciprocal rank fusion."""
+        proposed = {name: Ranked(found.rows[:, it], found.scores[:, it]) for it, name in enumerate(retrievers)}
+        rows, votes = found.rows.flatten(1), found.listed / (FUSION_OFFSET + torch.arange(found.rows.shape[2]))
         users = torch.arange(len(rows)).repeat_interleave(rows.shape[1])
         entries = sparse.coo_array((votes.ravel().numpy(), (users.numpy(), rows.ravel().numpy())), (len(rows), items))
         fused = largest_entries(entries, rows.shape[1])

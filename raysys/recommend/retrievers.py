@@ -1,6 +1,9 @@
-"""Proposing candidates. A retriever gives each user its `depth` best of the allowed items, and reads few others."""
+"""Proposing candidates. A retriever reads few items, and gives admitted ones with scores, in any order.
 
-from collections.abc import Callable, Collection
+Among them are its `depth` best for each user, once those that are hidden from the user have been left out.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import torch
@@ -86,9 +89,8 @@ def by_peers(learned: Learned, users: UserContext, allowed: Allowed, depth: int)
 
 def by_next_likes(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
     rows, scores = learned.slots.rows, next_like_scores(learned, users)
-    is_known = (allowed.admitted & ~learned.catalogue.cold).take(rows)
-    found = Candidates(is_known[None], rows.expand_as(scores)).best(scores, _deeper(allowed, depth))
-    return _unhidden(found, allowed, depth)
+    is_known = allowed.admitted.take(rows) & ~learned.catalogue.cold.take(rows)
+    return Candidates(is_known[None], rows.expand_as(scores)).best(scores, _deeper(allowed, depth))
 
 
 def by_popularity(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
@@ -96,18 +98,18 @@ def by_popularity(learned: Learned, users: UserContext, allowed: Allowed, depth:
     admitted, count = allowed.admitted.numpy(), depth + allowed.most_hidden
     fitted = learned.catalogue.popularity.largest(admitted, count)
     lately = users.moment.hottest(np.inf, admitted, count)
-    return _same_for_all(users, np.union1d(fitted, lately), lambda items: items.log_likes, allowed, depth)
+    return _same_for_all(users, np.union1d(fitted, lately), lambda items: items.log_likes)
 
 
 def by_trend(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
     rows = users.moment.hottest(TREND, allowed.admitted.numpy(), _deeper(allowed, depth))
-    return _same_for_all(users, rows, lambda items: items.momentum[HALF_LIVES.index(TREND)], allowed, depth)
+    return _same_for_all(users, rows, lambda items: items.momentum[HALF_LIVES.index(TREND)])
 
 
 def by_age(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
     rows = users.moment.published.largest(allowed.admitted.numpy(), _deeper(allowed, depth))
     rows = rows[~users.moment.published.gather(rows).isnan().numpy()]
-    return _same_for_all(users, rows, lambda items: -items.ages, allowed, depth)
+    return _same_for_all(users, rows, lambda items: -items.ages)
 
 
 # Under the names that the report shows, each with the signal that a model must have for it to run.
@@ -142,8 +144,20 @@ def retrieve(learned: Learned, users: UserContext, signals: Collection[str], all
 def propose(learned: Learned, users: UserContext, signals: Collection[str], allowed: Allowed, depth: int) -> Candidates:
     usable = {name: retriever for name, (retriever, signal) in RETRIEVERS.items() if signal in signals}
     depth = min(depth, len(learned.catalogue))
-    proposed = {name: retriever(learned, users, allowed, depth) for name, retriever in usable.items()}
-    return Candidates.union(proposed, len(learned.catalogue))
+    found = [retriever(learned, users, allowed, depth) for retriever in usable.values()]
+    return Candidates.union(list(usable), unhidden(found, allowed, depth), len(learned.catalogue))
+
+
+def unhidden(found: Sequence[Ranked], allowed: Allowed, depth: int) -> Ranked:
+    """[users, retrievers, depth]: the best of what each has `found` that each user may be shown."""
+    shape = len(found[0].rows), len(found), max(depth, *(it.rows.shape[1] for it in found))
+    rows, scores = np.zeros(shape, np.int64), np.full(shape, -np.inf, np.float32)
+    for place, (own_rows, own_scores) in enumerate(found):
+        within = np.s_[:, place, : own_rows.shape[1]]
+        rows[within], scores[within] = own_rows.numpy(), own_scores.numpy()
+    is_allowed = allowed.of(torch.from_numpy(rows).flatten(1)).view(shape)
+    top = torch.from_numpy(scores).masked_fill_(~is_allowed, -torch.inf).topk(depth)
+    return Ranked(torch.from_numpy(rows).gather(2, top.indices), top.values)
 
 
 def _nearest(learned: Learned, column: str, queries: Tensor, prior: float, allowed: Allowed, depth: int) -> Ranked:
@@ -153,23 +167,17 @@ def _nearest(learned: Learned, column: str, queries: Tensor, prior: float, allow
         return Ranked.empty(len(queries), depth)
     count = _deeper(allowed, depth)
     found = catalogue.search.nearest(catalogue.columns, column, queries, prior, allowed.admitted, count)
-    return _unhidden(Ranked(found.rows, found.scores.masked_fill(~has_query, -torch.inf)), allowed, depth)
+    return Ranked(found.rows, found.scores.where(has_query, -torch.inf))
 
 
 def _largest(scores: sparse.coo_array, allowed: Allowed, depth: int) -> Ranked:
-    return _unhidden(largest_entries(scores, _deeper(allowed, depth), allowed.admitted.numpy()), allowed, depth)
+    return largest_entries(scores, _deeper(allowed, depth), allowed.admitted.numpy())
 
 
-def _same_for_all(
-    users: UserContext, rows: np.ndarray, score: Callable[[Standing], Tensor], allowed: Allowed, depth: int
-) -> Ranked:
+def _same_for_all(users: UserContext, rows: np.ndarray, score: Callable[[Standing], Tensor]) -> Ranked:
     scores = score(users.moment.standing_apart(rows))
-    return _unhidden(Ranked(torch.from_numpy(rows).repeat(len(users), 1), scores.repeat(len(users), 1)), allowed, depth)
+    return Ranked(torch.from_numpy(rows).expand(len(users), -1), scores.expand(len(users), -1))
 
 
 def _deeper(allowed: Allowed, depth: int) -> int:
     return min(depth + allowed.most_hidden, DEEPER * depth)
-
-
-def _unhidden(found: Ranked, allowed: Allowed, depth: int) -> Ranked:
-    return Candidates(allowed.of(found.rows), found.rows).best(found.scores, depth)

@@ -104,7 +104,8 @@ def with_twins(stored, ids, published=START):
 
 def test_the_union_lists_each_proposed_item_once():
     first = Ranked(torch.tensor([[2, 1, 0], [0, 1, 2]]), torch.tensor([[3, 2, -torch.inf], [-torch.inf] * 3]))
-    joined = Candidates.union({"first": first, "second": Ranked(torch.tensor([[1], [3]]), torch.ones(2, 1))}, 4)
+    second = Ranked(torch.tensor([[1], [3]]), torch.ones(2, 1)).padded(first.rows.shape[1])
+    joined = Candidates.union("ab", Ranked(*(torch.stack(it, 1) for it in zip(first, second, strict=True))), 4)
     assert [rows[allowed].tolist() for rows, allowed in zip(joined.rows, joined.allowed, strict=True)] == [[1, 2], [3]]
 
 

@@ -8,10 +8,11 @@ from raysys.config.verbs import ListOptions
 from raysys.data.history import History, UsersEvents
 from raysys.data.instants import DAY
 from raysys.errors import InputError
+from raysys.index.ranked import Ranked
 from raysys.recommend.allowed import Allowed, not_met
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
-from raysys.recommend.retrievers import RETRIEVERS
+from raysys.recommend.retrievers import RETRIEVERS, unhidden
 from raysys.recommend.signals import SIGNALS, compute
 from tests.recommend.conftest import START, USERS, in_time, retrieving, traffic
 
@@ -74,9 +75,12 @@ def test_a_retriever_filters_before_it_takes_the_best(name, recommender, users):
     items = len(recommender.catalogue)
     allowed = not_met(users, torch.rand(items, generator=torch.Generator().manual_seed(0)) < 0.5)
     allowed.admitted[-2:] = True
-    few = ALL_RETRIEVERS[name](recommender.learned, users, allowed, 5)
+    found = ALL_RETRIEVERS[name](recommender.learned, users, allowed, 5)
+    few = Ranked(*(column[:, 0] for column in unhidden([found], allowed, 5)))
     anything = Allowed(torch.ones(items, dtype=torch.bool), 0 * users.history)
     everything = ALL_RETRIEVERS[name](recommender.learned, users, anything, items)
+    everything = everything.padded(max(5, everything.rows.shape[1]))
+    assert allowed.admitted[found.rows[found.listed]].all()
     assert few.listed.any() and allowed.of(few.rows)[few.listed].all()
     expected = everything.scores.masked_fill(~allowed.of(everything.rows), -torch.inf).topk(5).values
     torch.testing.assert_close(few.scores, expected)
