@@ -25,7 +25,7 @@ from raysys.data.times import expiries, publications
 from raysys.errors import InputError
 
 MAX_ROWS = 60_000_000
-BYTES_A_ROW = 2000  # while a catalogue is read
+BYTES_A_ROW = 3000  # in the process that reads a catalogue
 RESTORED = "restored"  # in an export: the item was brought back after a removal
 EXPORTED = {ITEM, TEXT, ATTRIBUTES, EXPIRES, REMOVED}
 

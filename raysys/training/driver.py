@@ -137,9 +137,9 @@ def _identity(plan: Plan, log: Log, inputs: Inputs) -> dict[str, object]:
 
 def _run_workers(plan: Plan, workers: Workers, samples: dict[str, Dataset], console: Console) -> None:
     with show_progress(console) as progress:
-        read_ahead(plan, workers, Reporter(progress))
         for retries_left in reversed(range(plan.settings.train.retries + 1)):
             try:
+                read_ahead(plan, workers, Reporter(progress))
                 return run_on_workers(partial(_work, replace(plan, progress=progress)), workers, samples)
             except WorkerError as error:
                 if not retries_left:

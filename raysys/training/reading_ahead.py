@@ -9,13 +9,14 @@ import torch
 
 from raysys.cluster.capacity import Workers, room_for
 from raysys.data.items import ItemTexts
-from raysys.errors import RaysysError, first_line
+from raysys.errors import first_line
 from raysys.platform.group import Group
 from raysys.platform.locations import locate
 from raysys.platform.memory import tune_heap
 from raysys.training.plan import Plan
 from raysys.training.progress import READING, Reporter
 from raysys.training.ray_data import quietly
+from raysys.training.ray_train import WorkerError
 
 if TYPE_CHECKING:  # these import transformers, which the driver has no use for
     from raysys.training.worker import Worker
@@ -33,21 +34,25 @@ def read_ahead(plan: Plan, workers: Workers, reporter: Reporter) -> None:
             if not (pieces := ray.get(ray.remote(max_calls=1, **needs)(_lacking_pieces).remote(plan))):
                 return
             pool = ray.data.ActorPoolStrategy(min_size=1, max_size=min(len(pieces), _most_readers(plan, workers)))
-            without_items = replace(plan, items=ItemTexts([], []), published=plan.published[:0], profiles=None)
+            # Ray logs an error for any pool that may restart its actors. The driver tries again by itself.
             done = ray.data.from_items(pieces, override_num_blocks=len(pieces)).map(
-                _Reader, fn_constructor_args=(without_items,), compute=pool, **needs
+                _Reader, fn_constructor_args=(_without_data(plan),), compute=pool, max_restarts=0, **needs
             )
             advance = reporter.stage(READING)
             for count, _ in enumerate(done.iter_batches(batch_size=None, prefetch_batches=0), 1):
                 advance(count / len(pieces))
     except ray.exceptions.RayError as error:
-        raise RaysysError(f"reading item text failed: {first_line(error.__cause__ or error)}; try --resume") from error
+        raise WorkerError(f"a reader of item text failed: {first_line(error.__cause__ or error)}") from error
 
 
 def _most_readers(plan: Plan, workers: Workers) -> int:
     """A run that names its workers, or their CPUs, takes no more."""
     is_limited = plan.settings.train.workers or plan.settings.train.cpus or not any(workers.needs.values())
     return workers.size if is_limited else room_for(workers.needs)
+
+
+def _without_data(plan: Plan) -> Plan:
+    return replace(plan, items=ItemTexts([], []), published=plan.published[:0], validated=None, profiles=None)
 
 
 def _alone(plan: Plan) -> Worker:
