@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ from raysys.items.trained_values import TrainedValues
 
 Fields = Mapping[str, object]
 
+REMEMBERED = 16  # conditions, with the trained items that pass each
+
 
 class AttributeIndex:
     """What has been put for a row prevails over its trained values, and is indexed when a condition first names it."""
@@ -24,6 +26,7 @@ class AttributeIndex:
         """`trained` gives the `attribute_table` of the first `size` rows."""
         self._table, self._size = trained, size
         self._places = cache(lambda: {name: place for place, name in enumerate(trained()["name"].to_pylist())})
+        self._matching_trained = lru_cache(REMEMBERED)(self._find_trained)
         self._later: dict[int, Fields] = {}  # by row
         self._later_names, self._replaced = set[str](), array("q")
         self._indexed: dict[str, LaterValues] = {}
@@ -40,9 +43,8 @@ class AttributeIndex:
     def passing(self, condition: Condition, size: int) -> np.ndarray:
         """[size]. An item that lacks the attribute passes only `ne`."""
         matching = np.zeros(size, bool)
-        if trained := self._trained_values(condition.name):
-            matching.put(trained.matching(condition), True)
-            matching.put(self._replaced, False)
+        matching[: self._size] = self._matching_trained(condition)
+        matching.put(self._replaced, False)
         matching.put(self._later_values(condition.name).matching(condition), True)
         return ~matching if condition.test == "ne" else matching
 
@@ -54,6 +56,12 @@ class AttributeIndex:
             raise InputError(f"where: no item has the attribute {condition.name!r}; {cause}")
         if condition.bounds_numbers and (value := next(self._unreadable(condition), None)):
             raise InputError(f"where: the {condition.name} {value!r} is not a plain number, like 1249.5")
+
+    def _find_trained(self, condition: Condition) -> np.ndarray:
+        matching = np.zeros(self._size, bool)
+        if trained := self._trained_values(condition.name):
+            matching[trained.matching(condition)] = True
+        return matching
 
     def _unreadable(self, condition: Condition) -> Iterator[str]:
         """Of the values that some item has now."""

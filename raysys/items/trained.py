@@ -26,11 +26,6 @@ SAMPLED = 4096
 PARSED_AT_ONCE = 1 << 14
 
 
-def publication_times(items: Sequence[ItemPatch]) -> np.ndarray:
-    """NaN where none is given."""
-    return np.array([item.published for item in items], float)
-
-
 def texts_table(ids: Sequence[str], texts: Sequence[str]) -> pa.Table:
     keys, rows = sorted_keys(ids)
     strings = {ITEM: pa.array(ids, pa.large_string()), TEXT: pa.array(texts, pa.large_string())}
@@ -47,7 +42,7 @@ def facts_of(items: Sequence[ItemPatch], text_columns: Sequence[str]) -> pa.Tabl
     return pa.table(
         {
             FIELDS: pa.array(map(kept, items), pa.large_string()),
-            PUBLISHED: publication_times(items),
+            PUBLISHED: np.array([item.published for item in items], float),  # NaN where none is given
             EXPIRES: [math.inf if item.expires is None else item.expires for item in items],
             REMOVED: [bool(item.removed) for item in items],
         }

@@ -7,20 +7,21 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+import pyarrow as pa
 from ray.data import Dataset
 from rich.console import Console
 
 from raysys.cluster.capacity import Workers, check_room, choose_workers, room_for
 from raysys.config import Settings
+from raysys.data.columns import PUBLISHED
 from raysys.data.holdout import Holdout
 from raysys.data.items import ItemTexts
-from raysys.data.patch import ItemPatch
 from raysys.data.ratings import Scale
 from raysys.errors import InputError
-from raysys.items.trained import facts_of, publication_times
 from raysys.model.folder import EVENTS, HOLDOUT, Manifest, ModelFolder, checksums_of
 from raysys.model.items import save_facts
 from raysys.platform.locations import Location, file_sizes
+from raysys.platform.memory import release_memory
 from raysys.platform.process import rare_collections
 from raysys.training.inputs import Inputs
 from raysys.training.plan import Fit, Plan
@@ -47,7 +48,7 @@ def train_on_cluster(
 ) -> ModelFolder:
     """The finished draft, which lies in `work`."""
     workers = choose_workers(settings.train)
-    _check_memory(len(inputs.catalogue.items), workers)
+    _check_memory(len(inputs.catalogue.facts), workers)
     log = _prepare_log(inputs, settings, work)
     # A warm start keeps the scorer, and so the shape of the items that it was fitted on.
     settings = _with_scale(settings, log.scale).sized(log.users, 0 if previous else len(log.items.ids))
@@ -61,13 +62,14 @@ def train_on_cluster(
         most = MOST_SAMPLES if settings.catalogue.compact else None
         samples = {name: item_samples(log, holdout, thinned, most) for name, holdout in holdouts.items()}
     fits = {name: Fit(name, holdout, samples[name].count()) for name, holdout in holdouts.items()}
+    facts = inputs.catalogue.facts_of(log.items.ids)
     plan = Plan(
         settings=settings,
         work=work,
         pairs=log.folder,
         users=log.users,
         items=log.items,
-        published=publication_times(_patches(inputs, log.items)),
+        published=facts[PUBLISHED].to_numpy(),
         device=workers.device,
         threads=workers.threads,
         validated=fits.get(VALIDATED),
@@ -78,8 +80,9 @@ def train_on_cluster(
     )
     check_identity(work, _identity(plan, log, inputs))
 
+    release_memory()
     _run_workers(plan, workers, samples, console)
-    _add_tables(plan, inputs)
+    _add_tables(plan, facts)
     return ModelFolder(plan.draft, _manifest(plan, log))
 
 
@@ -92,16 +95,15 @@ def _check_memory(items: int, workers: Workers) -> None:
 
 
 def _prepare_log(inputs: Inputs, settings: Settings, work: Location) -> Log:
-    items = inputs.catalogue.items
-    removed = [item.id for item in items if item.removed]
     if not inputs.logs:
         return Log.absent(_without_removed(inputs), work / PAIRS)
+    items, removed = inputs.catalogue.texts(), inputs.catalogue.texts(removed=True).ids
     with quietly():
-        return prepare(inputs.logs, ItemTexts.of(items), settings, work / PAIRS, removed, inputs.erased_users)
+        return prepare(inputs.logs, items, settings, work / PAIRS, removed, inputs.erased_users)
 
 
 def _without_removed(inputs: Inputs) -> ItemTexts:
-    items = ItemTexts.of([item for item in inputs.catalogue.items if not item.removed])
+    items = inputs.catalogue.texts(removed=False)
     if (with_text := items.has_text().sum()) < MIN_ITEMS:
         raise InputError(f"too small a catalogue: {with_text} items have text, and at least {MIN_ITEMS} must")
     return items
@@ -161,14 +163,8 @@ def _work(plan: Plan) -> None:
     run_stages(plan)
 
 
-def _patches(inputs: Inputs, items: ItemTexts) -> list[ItemPatch]:
-    by_id = {item.id: item for item in inputs.catalogue.items}
-    return [by_id[item] for item in items.ids]
-
-
-def _add_tables(plan: Plan, inputs: Inputs) -> None:
+def _add_tables(plan: Plan, facts: pa.Table) -> None:
     """What the model keeps and the workers had no use for."""
-    facts = facts_of(_patches(inputs, plan.items), plan.settings.data.text_columns or [])
     save_facts(facts, plan.draft)
     if plan.users:
         move_events(plan.pairs, plan.draft / EVENTS)

@@ -3,25 +3,51 @@
 from typing import Any, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raysys.backbone.imported import Imported, open_imported
 from raysys.config import Settings
 from raysys.config.verbs import Train
 from raysys.data.actions import type_weights
+from raysys.data.columns import ITEM, REMOVED, TEXT
 from raysys.data.exports import Export, erased_users
 from raysys.data.interactions import interactions_table, parse, surveyed
-from raysys.data.items import ItemsRead, items_table, load_catalogue
+from raysys.data.items import ItemsRead, ItemTexts, items_table, load_catalogue
 from raysys.data.problems import Problems, Together
 from raysys.data.profiles import choose_profile_columns, profile_uses, stream_profiles, users_table
 from raysys.data.survey import Survey
 from raysys.data.tables import Several, Source, Table, bare_values
+from raysys.items.trained import facts_of
 
 QUICK_BYTES = 256 << 20  # of a log that one process reads in less than a minute
 
 
+class PackedItems(NamedTuple):
+    """The items table in Arrow's columns. The driver holds it throughout, and patches take several times as much."""
+
+    strings: pa.Table  # ids and texts
+    facts: pa.Table
+    later_rows: int
+    order_lines: int
+
+    @classmethod
+    def of(cls, read: ItemsRead) -> PackedItems:
+        strings = pa.table([pa.array(it, pa.large_string()) for it in ItemTexts.of(read.items)], [ITEM, TEXT])
+        return cls(strings, facts_of(read.items, read.text_columns), read.later_rows, read.order_lines)
+
+    def texts(self, *, removed: bool | None = None) -> ItemTexts:
+        """Of all, or else of those that are `removed` or are not."""
+        chosen = self.strings if removed is None else self.strings.filter(self.facts[REMOVED].to_numpy() == removed)
+        return ItemTexts(chosen[ITEM].to_pylist(), chosen[TEXT].to_pylist())
+
+    def facts_of(self, ids: list[str]) -> pa.Table:
+        return self.facts.take(pc.index_in(pa.array(ids, pa.large_string()), self.strings[ITEM]))
+
+
 class Inputs(NamedTuple):
     logs: list[Table]
-    catalogue: ItemsRead
+    catalogue: PackedItems
     erased_users: set[str]
     imported: Imported | None
     profiles: Table | None
@@ -62,7 +88,7 @@ def read_inputs(arguments: Train, settings: Settings) -> tuple[Inputs, Settings]
     for table in (imported.users, imported.items) if imported else ():
         uses[table.name] = table.first().layout.names
     chosen = {"data.text_columns": catalogue.text_columns, "data.profile_columns": profile_columns}
-    inputs = Inputs(logs, catalogue, erased_users(exports), imported, profiles, digest, uses)
+    inputs = Inputs(logs, PackedItems.of(catalogue), erased_users(exports), imported, profiles, digest, uses)
     return inputs, settings.with_values(chosen)
 
 

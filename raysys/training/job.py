@@ -36,7 +36,7 @@ def run_training(arguments: Train) -> ModelFolder:
         _check_warm_start(previous.manifest, settings, inputs.imported)
     if not inputs.logs:
         _check_without_log(arguments, settings, out)
-    settings, why = choose_encoders(settings, [item.text or "" for item in inputs.catalogue.items])
+    settings, why = choose_encoders(settings, inputs.catalogue.texts().texts)
     settings = _with_revisions(settings)
     console.print(why)
 

@@ -17,6 +17,8 @@ REPORT_SECONDS = 0.5
 LOG_SECONDS = 20  # between lines where there is no terminal to redraw
 PACE_SECONDS = 600  # from which the time left is estimated; there is no estimate unless two steps fit into them
 
+Advance = Callable[[float], None]
+
 
 class Reporter:
     def __init__(self, queue: Queue | None) -> None:
@@ -26,7 +28,7 @@ class Reporter:
     def say(self, line: str) -> None:
         self._send({"line": line})
 
-    def stage(self, name: str) -> Callable[[float], None]:
+    def stage(self, name: str) -> Advance:
         """Start a stage; the result takes the fraction done."""
 
         def advance(done: float) -> None:

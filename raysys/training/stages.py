@@ -135,7 +135,6 @@ def validate(worker: Worker, trial: FittedModel, fit: Fit) -> Outcome:
     if plan.settings.rerank.enabled:
         outcome.pools = fit_reranker(worker, recommender, validation, plan.validation / files.RERANKER)
     if fit.holdout.kind != "given":
-        worker.reporter.stage("Scoring the held-out rows")
         outcome.held_out = validation.results(recommender) | {"split": fit.holdout.kind}
     scorer = validation.final_scorer(recommender.scorer)
     if worker.leads:

@@ -12,7 +12,7 @@ from raysys.data.holdout import Holdout
 from raysys.data.interactions import Split
 from raysys.evaluation.new_on_cold import score_as_new, summarise_as_new
 from raysys.evaluation.protocol import score_users, summarise
-from raysys.evaluation.replay import Replay
+from raysys.evaluation.replay import Replay, Window
 from raysys.evaluation.replayed import WINDOWS, by_user, score_windows
 from raysys.items.likes import Likes
 from raysys.items.moment import Moment
@@ -23,6 +23,7 @@ from raysys.recommend.scorer import Scorer
 from raysys.training.moments import AsNew, HeldOutUsers, Judged, after_training, held_out_users
 from raysys.training.order_moments import order_moments
 from raysys.training.pairs import read_events
+from raysys.training.progress import Advance
 from raysys.training.scorers import ScorerFit
 from raysys.training.time_moments import time_moments
 from raysys.training.user_sample import UserSample, look_up_in
@@ -84,12 +85,12 @@ class Validation:
         return AsNew(self.worker, self.learned, self.sample, self.likes).moments(count)
 
     def results(self, recommender: Recommender) -> dict[str, Any]:
-        tests = self.sample.pairs.likes(Split.TEST)
+        tests, advance = self.sample.pairs.likes(Split.TEST), self.worker.reporter.stage("Scoring the held-out rows")
         tested = held_out_users(self.worker, self.learned, self.look_up, tests, self.tested)
         as_new = pd.concat(self.worker.group.everyone(score_as_new(recommender, tested.users, tested.likes, K)))
-        return self._known_results(recommender, tested) | summarise_as_new(as_new)
+        return self._known_results(recommender, tested, advance) | summarise_as_new(as_new)
 
-    def _known_results(self, recommender: Recommender, tested: HeldOutUsers) -> dict[str, Any]:
+    def _known_results(self, recommender: Recommender, tested: HeldOutUsers, advance: Advance) -> dict[str, Any]:
         scored = score_users(recommender, *tested, np.zeros(len(tested.ids), int), K)
         return summarise(pd.concat(self.worker.group.everyone(scored)), K)
 
@@ -136,9 +137,13 @@ class ValidationByTime(Validation):
         windows = self.replay.windows(period, FITTED_WINDOWS, 1 + count // FITTED_WINDOWS, UNANNOUNCED)
         return time_moments(self.learned, windows, self.sample.profiles, self.random)
 
-    def _known_results(self, recommender: Recommender, tested: HeldOutUsers) -> dict[str, Any]:
-        windows = self.replay.windows(self.test, WINDOWS, 1 + self.tested // 2 // WINDOWS)
-        scored = score_windows(recommender, windows, self.sample.pairs.ids, K)
+    def _known_results(self, recommender: Recommender, tested: HeldOutUsers, advance: Advance) -> dict[str, Any]:
+        def windows() -> Iterator[Window]:
+            for done, window in enumerate(self.replay.windows(self.test, WINDOWS, 1 + self.tested // 2 // WINDOWS)):
+                advance(done / WINDOWS)
+                yield window
+
+        scored = score_windows(recommender, windows(), self.sample.pairs.ids, K)
         return summarise(by_user(pd.concat(self.worker.group.everyone(scored))), K) | {"replayed": True}
 
 
