@@ -102,7 +102,7 @@ def test_bad_input(model, items, k, message):
 
 def test_a_model_is_portable_and_a_damaged_one_is_refused(model, tmp_path):
     copy = shutil.copytree(model.folder, tmp_path / "copy")
-    assert {path.suffix for path in copy.rglob("*.*")} == {".json", ".parquet", ".safetensors"}
+    assert {path.suffix for path in copy.rglob("*.*")} == {".arrow", ".json", ".safetensors"}
     pd.testing.assert_frame_equal(raysys.load(copy).audience(NEW), model.audience(NEW))
     part = next((copy / "users").glob("*.safetensors"))
     part.write_bytes(part.read_bytes()[:-999] + bytes(999))

@@ -296,7 +296,7 @@ def test_two_nights_of_export_train_and_swap_lose_and_revive_nothing(client, ser
 
         in_batch = set(model.recommend(["stranger"], 1000)["item_id"])
         assert in_batch == client.listed(k=1000).keys() and new in in_batch and not gone & in_batch
-        assert unsold not in set(pd.read_parquet(out / "items.parquet")["item_id"])
+        assert unsold not in set(pd.read_feather(out / "items.arrow")["item_id"])
         where = {"night": 0, "price": 100 + night}
         assert (
             list(model.recommend(["stranger"], where=where)["item_id"]) == list(client.listed(where=where)) == ["new-0"]
