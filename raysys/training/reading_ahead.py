@@ -67,7 +67,8 @@ def _lacking_pieces(plan: Plan) -> list[dict[str, Any]]:
     """It also judges int8, so that every reader encodes alike."""
     from raysys.training.features import first_readings
 
-    _ = (worker := _alone(plan)).verdicts
+    worker = _alone(plan)
+    worker.reach_verdicts()
     return [
         {"reading": number, "file": str(file), "texts": texts}
         for number, reading in enumerate(first_readings(worker))

@@ -56,6 +56,7 @@ class FittedModel(NamedTuple):
 
 def run_stages(plan: Plan) -> None:
     worker = join_run(plan)
+    worker.reach_verdicts()
     if not plan.users:
         return describe_catalogue(worker)
     was_validated = worker.group.first(plan.outcome.exists() and (plan.validation / files.SCORER).exists())

@@ -24,6 +24,7 @@ from raysys.training.plan import Plan
 from raysys.training.progress import Reporter
 from raysys.training.warm import Previous
 
+VERDICTS = "verdicts.safetensors"
 SCORED_USERS = 8192
 SCORED_PAIRS = 1 << 28
 JUDGED_BYTES = 4 << 30  # of weights: a run on GPUs does not wait for a CPU to judge int8 for a larger model
@@ -65,7 +66,12 @@ class Worker:
         """On int8, for the encoders that the run starts from. A warm start reuses features, and so keeps them."""
         if self.plan.previous:
             return recorded(load_tensors(self.plan.previous.files / ENCODER))
-        return load_tensors(self.write_once(self.plan.work / "verdicts.safetensors", self._judge_encoders))
+        return load_tensors(self.plan.work / VERDICTS)
+
+    def reach_verdicts(self) -> None:
+        """All workers call this together, so that any one of them may read the `verdicts` later."""
+        if not self.plan.previous:
+            self.write_once(self.plan.work / VERDICTS, self._judge_encoders)
 
     def _judge_encoders(self) -> Tensors:
         items, profiles = self.plan.settings.encoder.without_adapters(), self.plan.settings.profile_encoder
