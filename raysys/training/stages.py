@@ -56,7 +56,6 @@ class FittedModel(NamedTuple):
 
 def run_stages(plan: Plan) -> None:
     worker = join_run(plan)
-    worker.reach_verdicts()
     if not plan.users:
         return describe_catalogue(worker)
     was_validated = worker.group.first(plan.outcome.exists() and (plan.validation / files.SCORER).exists())
@@ -79,7 +78,9 @@ def join_run(plan: Plan) -> Worker:
     group = Group(place.get_world_rank(), place.get_world_size())
     device = ray.train.torch.get_device() if plan.device == "cuda" else torch.device("cpu")
     dtype = training_dtype(plan.settings.train.precision, device)
-    return Worker(plan, group, device, dtype, Reporter(plan.progress if group.rank == 0 else None))
+    worker = Worker(plan, group, device, dtype, Reporter(plan.progress if group.rank == 0 else None))
+    worker.reach_verdicts()
+    return worker
 
 
 def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:

@@ -126,6 +126,7 @@ def test_each_encoder_is_judged_for_itself_and_again_with_its_adapters(fragile, 
     sturdy = save_tiny_model("bert", tmp_path / "sturdy", **WIDE)
     settings = Settings().with_values({"encoder.model": sturdy, "encoder.lora.rank": 2, "profiles.model": fragile})
     worker, encoder = one_worker(settings, TEXTS, tmp_path), load_encoder(settings.encoder)
+    worker.reach_verdicts()
     assert [Verdict.read(worker.verdicts, section).int8 for section in ("encoder", "profiles")] == [True, False]
 
     add_adapters(encoder.model, settings.encoder.lora)
