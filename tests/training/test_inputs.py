@@ -1,5 +1,6 @@
 """The tables of a training run, from the files to the summary."""
 
+import json
 import pickle
 import re
 
@@ -91,10 +92,8 @@ def test_a_flat_table_trains_as_log_and_catalogue_with_users_by_a_relative_path(
     model = raysys.train("orders.csv", "orders.csv", "model", users="users.csv", settings=values)
 
     assert set(model.audience(["tent"], k=1000)["user_id"]) == {f"{user:.0f}" for user in users["CustomerID"]}
-    assert {name for _, fields in model.loaded.trained_items.fields() for name in fields} == {
-        "Description",
-        "Department",
-    }
+    kept = map(json.loads, model.loaded.trained_items.facts["fields"].to_pylist())
+    assert {name for fields in kept for name in fields} == {"Description", "Department"}
     summary = re.sub(" +", " ", capsys.readouterr().err)
     assert f"\nSaved model {model.name} to " in summary
     likes = len(lines[["CustomerID", "StockCode"]].dropna().drop_duplicates()) - 7
