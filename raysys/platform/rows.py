@@ -11,6 +11,7 @@ from torch import Tensor
 from raysys.errors import InputError
 from raysys.platform.locations import Location, drafted, fetched, file_sizes
 from raysys.platform.parquet import load_parquet
+from raysys.platform.ranges import slices
 
 Tensors = dict[str, Tensor]
 
@@ -19,6 +20,12 @@ BLOCK_ROWS = 1 << 15
 
 def range_file(folder: Location, rows: range, suffix: str) -> Location:
     return folder / f"rows-{rows.start:012d}-{rows.stop:012d}{suffix}"
+
+
+def piece_files(folder: Location, count: int, size: int) -> dict[Location, range]:
+    """A tensor file for each `size` of `count` rows."""
+    pieces = (range(count)[part] for part in slices(count, size))
+    return {range_file(folder, rows, ".safetensors"): rows for rows in pieces}
 
 
 def range_files(folder: Location, suffix: str) -> list[tuple[range, Location]]:

@@ -12,8 +12,7 @@ from raysys.items.description import Read
 from raysys.items.neighbours import Neighbours
 from raysys.items.placement import Placer, fold
 from raysys.platform.locations import Location
-from raysys.platform.ranges import slices
-from raysys.platform.rows import Tensors, load_tensors, prefixed, range_file, save_tensors
+from raysys.platform.rows import Tensors, load_tensors, piece_files, prefixed, save_tensors
 from raysys.training.backbone import Backbone
 from raysys.training.user_files import find_audiences
 from raysys.training.worker import Worker
@@ -44,7 +43,7 @@ def fold_audiences(
 ) -> FoldedAudiences:
     """Eq. 4 and 5. Each worker has some of the users, so all take part in every piece."""
     texts, settings = worker.plan.items.texts, worker.plan.settings.cold
-    pieces, advance = _pieces(folder / "audiences", len(texts), PIECE), worker.reporter.stage("Finding audiences")
+    pieces, advance = piece_files(folder / "audiences", len(texts), PIECE), worker.reporter.stage("Finding audiences")
     for file, piece in _lacking(worker, pieces):
         batches = []
         for rows, audiences in find_audiences(worker, users, vectors, np.array(piece), with_embeddings=True):
@@ -71,7 +70,7 @@ def place_by_text(worker: Worker, placer: Placer, items: Read, folded: Tensor, f
 
     # Whole batches, so that a result does not depend on the number of workers.
     size = min(PIECE, PLACED_AT_ONCE * -(-count // (PLACED_AT_ONCE * group.size)))
-    pieces = _pieces(folder / "texts", count, size)
+    pieces = piece_files(folder / "texts", count, size)
     share = _lacking(worker, pieces)[group.rank :: group.size]
     advance = worker.reporter.stage("Finding similar texts")
     for number, (file, piece) in enumerate(share):
@@ -91,10 +90,6 @@ def _liked_together(placer: Placer, rows: Tensor, similar: Neighbours) -> Neighb
             Neighbours(similar.rows[cold], similar.weights[cold])
         )
     return Neighbours(near, weights)
-
-
-def _pieces(folder: Location, count: int, size: int) -> dict[Location, range]:
-    return {range_file(folder, range(count)[part], ".safetensors"): range(count)[part] for part in slices(count, size)}
 
 
 def _lacking(worker: Worker, pieces: dict[Location, range]) -> list[tuple[Location, range]]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from raysys.encoders.encoder import Encoder
 from raysys.platform.locations import Location, remove
 from raysys.platform.ranges import slices
-from raysys.platform.rows import BLOCK_ROWS, load_tensors, range_file, save_tensors
+from raysys.platform.rows import BLOCK_ROWS, load_tensors, piece_files, save_tensors
 from raysys.training.progress import READING
 from raysys.training.warm import Known
 from raysys.training.worker import Worker
@@ -39,8 +39,7 @@ class Reading:
         """The texts of each piece's file. They do not depend on who reads them."""
         unread = [text for text in dict.fromkeys(self.texts) if not self.earlier or text not in self.earlier.rows]
         size, folder = min(PIECE, max(LEAST_PIECE, len(unread) // LEAST_PIECES)), self.path.with_suffix("")
-        parts = (range(len(unread))[part] for part in slices(len(unread), size))
-        return {range_file(folder, rows, ".safetensors"): unread[rows.start : rows.stop] for rows in parts}
+        return {file: unread[rows.start : rows.stop] for file, rows in piece_files(folder, len(unread), size).items()}
 
     def lacking(self) -> dict[Location, list[str]]:
         return {} if self.path.exists() else {file: some for file, some in self.pieces.items() if not file.exists()}
