@@ -7,7 +7,7 @@ from raysys.data.columns import ITEM
 from raysys.items.trained import TrainedItems, attributes_of
 from raysys.model import folder as files
 from raysys.model.folder import ModelFolder
-from raysys.model.upgrade import facts_up_to_format_8, texts_up_to_format_8
+from raysys.model.upgrade import facts_up_to_format_8, ids_up_to_format_8, texts_up_to_format_8
 from raysys.platform.arrow import load_arrow, save_arrow, whole
 from raysys.platform.locations import Location, fetched
 
@@ -27,15 +27,14 @@ def load_trained_items(saved: ModelFolder) -> TrainedItems:
     with fetched(saved.files / files.CATALOGUE) as file:
         likes = safe_open(file, "np").get_tensor("likes")
     if saved.manifest.format <= 8:
-        return TrainedItems(_texts(saved), facts_up_to_format_8(saved.files, saved.manifest.format), likes)
-    facts, attributes = (load_arrow(saved.files / name) for name in (files.FACTS, files.VALUES))
+        facts = facts_up_to_format_8(saved.files, saved.manifest.format)
+        return TrainedItems(texts_up_to_format_8(saved.files), facts, likes)
+    texts, facts, attributes = (load_arrow(saved.files / name) for name in (files.ITEMS, files.FACTS, files.VALUES))
     words = load_arrow(saved.files / files.WORDS) if files.WORDS in saved.manifest.files else None
-    return TrainedItems(_texts(saved), facts, likes, attributes, words)
+    return TrainedItems(texts, facts, likes, attributes, words)
 
 
 def load_item_ids(saved: ModelFolder) -> pa.Array:
-    return whole(_texts(saved)[ITEM])
-
-
-def _texts(saved: ModelFolder) -> pa.Table:
-    return texts_up_to_format_8(saved.files) if saved.manifest.format <= 8 else load_arrow(saved.files / files.ITEMS)
+    if saved.manifest.format <= 8:
+        return ids_up_to_format_8(saved.files)
+    return whole(load_arrow(saved.files / files.ITEMS)[ITEM])

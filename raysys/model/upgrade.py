@@ -27,6 +27,10 @@ def _section(content: dict[str, Any], name: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
+def ids_up_to_format_8(folder: Location) -> pa.Array:
+    return load_parquet(folder / "items.parquet", [ITEM])[ITEM].combine_chunks()
+
+
 def texts_up_to_format_8(folder: Location) -> pa.Table:
     stored = load_parquet(folder / "items.parquet")
     return texts_table(stored[ITEM].to_pylist(), stored[TEXT].to_pylist())
