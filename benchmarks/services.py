@@ -1,6 +1,8 @@
 """A private PostgreSQL server and a private S3 server, by default on loopback, for tests and benchmarks."""
 
+import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -20,11 +22,16 @@ from s3fs import S3FileSystem
 from raysys.platform.s3 import FileSystem
 
 LOOPBACK = "127.0.0.1"
+PORTS = range(20_000, 32_000)  # above those of Ray's workers, and below those that the kernel hands out
+_ports = itertools.cycle(random.sample(PORTS, len(PORTS)))
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return probe.getsockname()[1]
+    """One that stays free until its server starts: no server that asks for any port is given it meanwhile."""
+    for port in _ports:
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            break
+    return port
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 600) -> None:
