@@ -9,7 +9,7 @@ from raysys.live.items import Found, Item, Placement
 from raysys.serving.router import Pipeline
 from raysys.serving.view import View
 
-ROW_COST, LIKERS_COST = 4.0, 32.0  # in the units of `text_cost`
+ROW_COST, PLACING_COST, LIKERS_COST = 4.0, 8.0, 32.0  # in the units of `text_cost`
 
 
 async def place(pipeline: Pipeline, view: View, found: Found) -> Found:
@@ -29,19 +29,34 @@ async def place(pipeline: Pipeline, view: View, found: Found) -> Found:
         return found
     texts = [item.text if has_own_text(item) and not own.placed else None for item, own in wanted]
     liked = [item.id if item.revision and not is_warm(item.id) else None for item, _ in wanted]
+    features, vectors = await _encoded(pipeline, view, [text for text in texts if text])
+    texts_before = np.cumsum([0, *map(bool, texts)])
 
     async def place_piece(piece: slice) -> list[Placement]:
         new = {number: text for number, text in enumerate(texts[piece]) if text}
-        searched = await pipeline.simulate(view, list(new.values())) if new else None
+        own = slice(texts_before[piece.start], texts_before[piece.stop])
+        searched = (features[own], vectors[own], await pipeline.simulate(view, vectors[own])) if new else None
         likers = await _likers(pipeline, view, {item: number for number, item in enumerate(liked[piece]) if item})
         return await pipeline.ranker.call("place", view, wanted[piece], new, searched, likers)
 
     costs = [
-        ROW_COST + (served.cost_of(text) if text else 0) + LIKERS_COST * bool(it)
-        for text, it in zip(texts, liked, strict=True)
+        ROW_COST + PLACING_COST * bool(text) + LIKERS_COST * bool(it) for text, it in zip(texts, liked, strict=True)
     ]
     made = dict(zip((item.id for item, _ in wanted), await pipeline.pacer.map(place_piece, costs), strict=True))
     return [(item, made.get(item.id, own)) for item, own in found]
+
+
+async def _encoded(pipeline: Pipeline, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Features and vectors. The encoder is the slowest stage, so the others would gain little in pieces of its size."""
+    if not texts:
+        return np.zeros(0), np.zeros(0)
+
+    async def encode_piece(piece: slice) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [await pipeline.encode(view, texts[piece])]
+
+    costs = list(map((await pipeline.served(view)).cost_of, texts))
+    features, vectors = map(np.concatenate, zip(*await pipeline.pacer.map(encode_piece, costs), strict=True))
+    return features, vectors
 
 
 async def _likers(pipeline: Pipeline, view: View, places: dict[str, int]) -> dict[int, tuple[np.ndarray, np.ndarray]]:

@@ -133,7 +133,7 @@ class Pipeline:
         for model in {query.view.model for query in queries}:
             own = {place: query for place, query in enumerate(queries) if query.view.model == model}
             view = max((query.view for query in own.values()), key=lambda view: view.state.version)
-            _, vectors = await self._encode(view, [text for query in own.values() for text in query.texts])
+            _, vectors = await self.encode(view, [text for query in own.values() for text in query.texts])
             owners = np.repeat(list(own), [len(query.texts) for query in own.values()])
             for places in _of_like_depth(own):
                 chosen = np.isin(owners, places)
@@ -145,7 +145,7 @@ class Pipeline:
                     answers[place] = found.take(slice(stop - len(own[place].texts), stop))
         return [answers[place] for place in range(len(queries))]
 
-    async def _encode(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    async def encode(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         self.metrics.batches.labels("encoder").observe(len(texts))
         return await self.encoder.call("encode", view, texts)
 
@@ -153,14 +153,13 @@ class Pipeline:
         partials = await self.every_shard("search", view, vectors, k, with_embeddings)
         return merge(partials, (await self.served(view)).manifest.users, k)
 
-    async def simulate(self, view: View, texts: list[str]) -> tuple[np.ndarray, np.ndarray, Audiences]:
-        features, vectors = await self._encode(view, texts)
+    async def simulate(self, view: View, vectors: np.ndarray) -> Audiences:
         pool = (await self.served(view)).manifest.settings.cold.pool
-        return features, vectors, await self._search(view, vectors, pool, with_embeddings=True)
+        return await self._search(view, vectors, pool, with_embeddings=True)
 
     async def embeddings(self, view: View, texts: list[str]) -> list[list[float]]:
-        features, _, found = await self.simulate(view, texts)
-        return await self.ranker.call("embed", view, texts, features, found)
+        features, vectors = await self.encode(view, texts)
+        return await self.ranker.call("embed", view, texts, features, await self.simulate(view, vectors))
 
     async def known(self, view: View, ids: list[str | None], given: History = NOTHING) -> tuple[History, list[Any]]:
         """The users' stored events and then the `given` ones, by position in `ids`; and the shards' answers."""
