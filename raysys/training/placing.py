@@ -13,6 +13,7 @@ from raysys.items.neighbours import Neighbours
 from raysys.items.placement import Placer, fold
 from raysys.platform.locations import Location
 from raysys.platform.rows import Tensors, load_tensors, piece_files, prefixed, save_tensors
+from raysys.platform.threads import side_by_side
 from raysys.training.backbone import Backbone
 from raysys.training.user_files import find_audiences
 from raysys.training.worker import Worker
@@ -75,8 +76,8 @@ def place_by_text(worker: Worker, placer: Placer, items: Read, folded: Tensor, f
     advance = worker.reporter.stage("Finding similar texts")
     for number, (file, piece) in enumerate(share):
         batches = []
-        for rows in torch.arange(piece.start, piece.stop).split(PLACED_AT_ONCE):
-            batches.append(place(rows))
+        for placed in side_by_side(place, torch.arange(piece.start, piece.stop).split(PLACED_AT_ONCE)):
+            batches.append(placed)
             advance((number + len(batches) * PLACED_AT_ONCE / size) / len(share))
         save_tensors(_joined(batches), file)
     return _assembled(worker, pieces)

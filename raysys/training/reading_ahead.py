@@ -12,7 +12,6 @@ from raysys.data.items import ItemTexts
 from raysys.errors import first_line
 from raysys.platform.group import Group
 from raysys.platform.locations import locate
-from raysys.platform.memory import tune_heap
 from raysys.training.plan import Plan
 from raysys.training.progress import READING, Reporter
 from raysys.training.ray_data import quietly
@@ -58,9 +57,7 @@ def _without_data(plan: Plan) -> Plan:
 def _alone(plan: Plan) -> Worker:
     from raysys.training.worker import Worker
 
-    torch.set_num_threads(plan.threads)
-    tune_heap()
-    return Worker(plan, Group(), torch.device(plan.device), torch.float32, Reporter(None))
+    return Worker.in_this_process(plan, Group(), torch.device(plan.device), Reporter(None))
 
 
 def _lacking_pieces(plan: Plan) -> list[dict[str, Any]]:

@@ -15,9 +15,8 @@ from raysys.model import folder as files
 from raysys.model.folder import Outcome, WorkerUse
 from raysys.model.stored import save_learned, save_scorer
 from raysys.platform.group import Group
-from raysys.platform.hardware import training_dtype
 from raysys.platform.locations import copy
-from raysys.platform.memory import peak_memory, release_memory, tune_heap
+from raysys.platform.memory import peak_memory, release_memory
 from raysys.platform.rows import load_tensors
 from raysys.recommend.learned import Learned
 from raysys.recommend.recommender import Recommender
@@ -72,13 +71,10 @@ def run_stages(plan: Plan) -> None:
 def join_run(plan: Plan) -> Worker:
     if not (plan.pairs if plan.users else plan.work).exists():
         raise InputError(f"a worker's node cannot see {plan.work}; on a cluster, --out is on S3 or a shared mount")
-    torch.set_num_threads(plan.threads)
-    tune_heap()
     place = ray.train.get_context()
     group = Group(place.get_world_rank(), place.get_world_size())
     device = ray.train.torch.get_device() if plan.device == "cuda" else torch.device("cpu")
-    dtype = training_dtype(plan.settings.train.precision, device)
-    worker = Worker(plan, group, device, dtype, Reporter(plan.progress if group.rank == 0 else None))
+    worker = Worker.in_this_process(plan, group, device, Reporter(plan.progress if group.rank == 0 else None))
     worker.reach_verdicts()
     return worker
 
@@ -113,7 +109,7 @@ def fit_model(worker: Worker, fit: Fit, last_epoch: int) -> FittedModel:
     next_likes = fit_next_likes(worker, sample, terms, slots, likes.counts)
     learned = Learned(plan.settings, catalogue, backbone.fold_in, next_likes, slots, terms, meaning.encoder, sequence)
     index_items(worker, learned)
-    if worker.leads:
+    if worker.leads and fit is (plan.final or plan.validated):
         copy(items.weights, plan.draft / files.ENCODER)
         save_learned(learned, statistics, plan.draft)
 

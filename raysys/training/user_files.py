@@ -13,6 +13,7 @@ from raysys.model.folder import USERS
 from raysys.platform.locations import Location
 from raysys.platform.ranges import slices
 from raysys.platform.rows import Tensors, range_file, read_rows, write_rows
+from raysys.platform.threads import side_by_side
 from raysys.training.worker import Worker
 from raysys.users.directory import Directory
 from raysys.users.segment import INDEX_SUFFIX, Segment, open_segments
@@ -85,6 +86,7 @@ def find_audiences(
 ) -> Iterator[tuple[np.ndarray, Audiences]]:
     """For batches of the rows `items`. The workers are the shards here, and merge their answers as the router does."""
     k = worker.plan.settings.cold.pool
-    for batch in slices(len(items), SEARCHED_AT_ONCE):
-        answers = worker.group.everyone(users.search(vectors[items[batch]].numpy(), k, with_embeddings))
-        yield items[batch], merge(answers, worker.plan.users, k)
+    batches = [items[batch] for batch in slices(len(items), SEARCHED_AT_ONCE)]
+    answers = side_by_side(lambda rows: users.search(vectors[rows].numpy(), k, with_embeddings), batches)
+    for rows, answer in zip(batches, answers, strict=True):
+        yield rows, merge(worker.group.everyone(answer), worker.plan.users, k)

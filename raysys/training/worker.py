@@ -18,7 +18,9 @@ from raysys.encoders.verdict import Verdict, recorded
 from raysys.model.folder import ENCODER
 from raysys.model.loaded import LoadedModel
 from raysys.platform.group import Group
+from raysys.platform.hardware import training_dtype
 from raysys.platform.locations import Location, remove
+from raysys.platform.memory import tune_heap
 from raysys.platform.rows import Tensors, load_tensors, save_tensors
 from raysys.training.plan import Plan
 from raysys.training.progress import Reporter
@@ -37,6 +39,12 @@ class Worker:
     device: torch.device
     dtype: torch.dtype  # of the encoder
     reporter: Reporter
+
+    @classmethod
+    def in_this_process(cls, plan: Plan, group: Group, device: torch.device, reporter: Reporter) -> Worker:
+        torch.set_num_threads(plan.threads)
+        tune_heap()
+        return cls(plan, group, device, training_dtype(plan.settings.train.precision, device), reporter)
 
     @property
     def leads(self) -> bool:

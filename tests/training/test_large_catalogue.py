@@ -39,7 +39,7 @@ def test_a_compact_model_that_is_fitted_on_retrieved_items_beats_the_baselines_a
     pieces = []
     monkeypatch.setattr(reading_ahead, "LEAST_ITEMS", 0)
     monkeypatch.setattr(driver, "read_ahead", read_ahead)
-    quick = {"train.epochs": 1, "ranking.sequence_epochs": 2, "data.refit": False}
+    quick = {"train.epochs": 1, "ranking.sequence_epochs": 2}
     values = small | quick | {"ranking.scored_whole": 0, "catalogue.compact": True}
     model = raysys.train(*generate(users=300, items=1200, likes=12), tmp_path / "model", settings=values, quiet=True)
     ndcg = {name: it["ndcg"]["mean"] for name, it in model.evaluate()["tasks"]["overall"]["systems"].items()}
