@@ -149,6 +149,16 @@ def simple_systems(windows: list[Window], repeats: bool) -> dict[str, float]:
     return found
 
 
+def timed_log(data: Path, *, earlier: bool) -> tuple[pd.DataFrame, pd.DataFrame, list[pd.Timestamp]]:
+    """The events, the items with the time at which each `appears`, and the edges of the windows."""
+    events, items = (pd.read_parquet(data / f"{name}.parquet") for name in ("interactions", "items"))
+    events = events.sort_values("timestamp", kind="stable")[[*PAIR, "timestamp"]]
+    first_event = items["item_id"].map(events.groupby("item_id")["timestamp"].min())
+    items["appears"] = pd.concat([first_event, items.get("published_at")], axis=1).min(axis=1)
+    places = np.linspace(*((0.6, 0.8) if earlier else (0.8, 1.0)), WINDOWS + 1) * (len(events) - 1)
+    return events, items, list(events["timestamp"].iloc[places.astype(int)].unique())
+
+
 def main(
     data: Path,
     out: Path,
@@ -157,13 +167,7 @@ def main(
     earlier: bool = False,
     pause: float = 0,
 ) -> None:
-    events, items = (pd.read_parquet(data / f"{name}.parquet") for name in ("interactions", "items"))
-    events = events.sort_values("timestamp", kind="stable")[[*PAIR, "timestamp"]]
-    first_event = items["item_id"].map(events.groupby("item_id")["timestamp"].min())
-    items["appears"] = pd.concat([first_event, items.get("published_at")], axis=1).min(axis=1)
-    places = np.linspace(*((0.6, 0.8) if earlier else (0.8, 1.0)), WINDOWS + 1) * (len(events) - 1)
-    edges = list(events["timestamp"].iloc[places.astype(int)].unique())
-
+    events, items, edges = timed_log(data, earlier=earlier)
     if not (out / "model").exists():
         out.mkdir(parents=True, exist_ok=True)
         events[events["timestamp"] < edges[0]].to_parquet(out / "interactions.parquet", index=False)

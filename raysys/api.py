@@ -61,6 +61,20 @@ class Model:
 
         return one_recommendation(self.loaded, arguments)
 
+    @method_takes(verbs.Similar)
+    def similar(self, arguments: verbs.Similar) -> DataFrame:
+        """For each item, others that are like it or go with it: item_id, rank, similar_id and score."""
+        from raysys.model.similar import similar_items
+
+        return _joined(similar_items(self.loaded, arguments))
+
+    @method_takes(verbs.Search)
+    def search(self, arguments: verbs.Search) -> DataFrame:
+        """The items that answer each query: query, rank, item_id, score, and the user_id whose taste ordered them."""
+        from raysys.model.search import search_results
+
+        return _joined(search_results(self.loaded, arguments))
+
     @method_takes(verbs.Scoring)
     def evaluate(self, arguments: verbs.Scoring) -> dict[str, Any]:
         """Score known users on the unseen likes of `interactions`, and new users on `truth`, beside baselines."""

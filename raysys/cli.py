@@ -115,6 +115,22 @@ def recommend(batch: Batch, arguments: verbs.Recommend, overrides: Overrides) ->
     batch.run(recommendations, arguments, overrides.read())
 
 
+@command()
+def similar(batch: Batch, arguments: verbs.Similar, overrides: Overrides) -> None:
+    """Write the items that are like each item, or go with it."""
+    from raysys.model.similar import similar_items
+
+    batch.run(similar_items, arguments, overrides.read())
+
+
+@command()
+def search(batch: Batch, arguments: verbs.Search, overrides: Overrides) -> None:
+    """Write the items that answer each query."""
+    from raysys.model.search import search_results
+
+    batch.run(search_results, arguments, overrides.read())
+
+
 @command(required=["out"])
 def evaluate(arguments: verbs.Evaluate, overrides: Overrides) -> None:
     """Score a model or any system's lists beside baselines, and say why they fail."""

@@ -163,9 +163,10 @@ def test_a_shops_day(here, shop, model):
     new = log[:300].assign(user_id="new " + log["user_id"][:300]).drop(columns="split")
     tables = {"users": new, "new": new[["user_id"]], "clicks": new[::2], "first": new[::2], "next": new[1::2]}
     tables |= {"log": log, "items": pd.concat([items, added]), "new_items": added}
+    tables |= {"baskets": new[:9], "queries": pd.DataFrame({"text": ["tent"]})}
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
-    for words in commands("docs/api.md", "raysys") + commands("docs/report.md", "raysys"):
+    for words in (it for page in ("api", "report", "recipes") for it in commands(f"docs/{page}.md", "raysys")):
         # The README's test covers saved results, which a model with the table's own split has none of.
         if words != ["evaluate", "--model", "model", "--out", "report"]:
             run(words)
@@ -180,13 +181,14 @@ def test_a_shops_day(here, shop, model):
             subprocess.run(["curl", "--silent", "--fail-with-body", "--noproxy", "*", *words], check=True)
 
         *writes, swap, rollback, drop = commands("docs/api.md", "curl") + commands("docs/serving.md", "curl")
-        for words in writes:
+        for words in writes + commands("docs/recipes.md", "curl"):
             curl(words)
         run(export)
         run(train)
         for words in (swap, rollback, drop):
             curl(words)
     exec(*blocks("docs/api.md", "python"), {"model": raysys.load("model")})
+    exec("".join(blocks("docs/recipes.md", "python")), {})
     assert "ana" in raysys.load("model").audience(["tent"], k=1000)["user_id"].tolist()
 
 

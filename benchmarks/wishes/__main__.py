@@ -3,7 +3,7 @@
     python -m benchmarks.wishes MODEL films|gifts [--tags tags.csv] [--tuning] [--show]
 
 It scores the half of the requests that chose no setting, or with --tuning the other. With --tags, each of
-ml-latest-small's tags that is on five films or more is also a wish, to which those films are the answer.
+ml-latest-small's tags that is on five films or more is also a wish and a search, to which those films are the answer.
 """
 
 from pathlib import Path
@@ -16,6 +16,7 @@ import yaml
 
 import raysys
 from raysys import Model
+from raysys.data.patch import JOINT
 from raysys.index.bm25 import bm25_queries
 
 K = 10
@@ -24,6 +25,8 @@ DRAWS = 5  # of picks, for each genre
 LEAST_TAGGED = 5
 DEPTH = 1000
 POSTED = "posted"
+TITLES = 200
+NOTES, LONG_WORD = r"( \([^)]*\))+$", r"\b([a-z]{2})([a-z])([a-z])([a-z]+)\b"
 
 
 class Trial:
@@ -49,6 +52,17 @@ class Trial:
 
     def wish(self, text: str, pattern: str) -> dict[str, float]:
         return self.judge(text, self.model.recommend_one(k=K, profile=text)["item_id"].tolist(), pattern)
+
+    def search(self, text: str, pattern: str) -> dict[str, float]:
+        return self.judge(text, self.model.search([text], K)["item_id"].tolist(), pattern)
+
+    def titles_found(self) -> dict[str, float]:
+        """How often a random item's title brings it, or a namesake, first: as it is, and with two letters swapped."""
+        titles = self.items["text"].str.split(JOINT, regex=False).str[0].str.replace(NOTES, "", regex=True).str.lower()
+        asked = titles[titles.str.count(LONG_WORD) > 0].sample(TITLES, random_state=0)
+        queries = {"typed right": asked, "mistyped": asked.str.replace(LONG_WORD, r"\1\3\2\4", n=1, regex=True)}
+        firsts = {name: self.model.search(texts.tolist(), 1)["item_id"] for name, texts in queries.items()}
+        return {name: float(np.mean(titles[found].to_numpy() == asked.to_numpy())) for name, found in firsts.items()}
 
     def after_picks(self, picks: pd.DataFrame, posted: str) -> list[str]:
         history = pd.DataFrame({"user_id": "new user", "item_id": picks.index})
@@ -80,7 +94,8 @@ class Trial:
             "bm25": torch.from_numpy((bm25_queries([text]) @ trained.words).toarray()[0]),
         }
         lists = {name: self.items.index[score.topk(K).indices.numpy()] for name, score in scores.items()}
-        lists["raysys"] = pd.Index(self.model.recommend_one(k=K, profile=text)["item_id"])
+        lists["wish"] = pd.Index(self.model.recommend_one(k=K, profile=text)["item_id"])
+        lists["search"] = pd.Index(self.model.search([text], K)["item_id"])
         gains = 1 / np.log2(2 + np.arange(K))
         return {name: gains @ listed.isin(tagged) / gains[: len(tagged)].sum() for name, listed in lists.items()}
 
@@ -99,10 +114,16 @@ def tagged_items(path: Path) -> list[tuple[str, set[str]]]:
 def main(folder: Path, catalogue: str, tags: Path | None = None, tuning: bool = False, show: bool = False) -> None:
     trial, half = Trial(raysys.load(folder), show), slice(0 if tuning else 1, None, 2)
     requests = yaml.safe_load(Path(__file__).with_name(f"{catalogue}.yaml").read_text())
-    for kind, judge in {"wishes": trial.wish, "series": trial.series, "picks": trial.picks}.items():
+    for kind, judge in [
+        ("wishes", trial.wish),
+        ("wishes", trial.search),
+        ("series", trial.series),
+        ("picks", trial.picks),
+    ]:
         found = pd.DataFrame({request[0]: judge(*request) for request in requests[kind][half]}).T.astype(float)
         found.loc["mean"] = found.mean()
-        print(found.round(2).to_string(), end="\n\n")
+        print(judge.__name__, found.round(2).to_string(), sep="\n", end="\n\n")
+    print("Titles that a search brings first:", trial.titles_found())
     if tags:
         found = pd.DataFrame([trial.tag(*request) for request in tagged_items(tags)[half]])
         print(f"NDCG@{K} of {len(found)} tags:", found.mean().round(4).to_dict())

@@ -23,6 +23,7 @@ Role = Literal[
     "expires_at",
     "quantity",
     "removed",
+    "query",
 ]
 TableName = Literal[
     "interactions",
@@ -31,6 +32,8 @@ TableName = Literal[
     "history",
     "among",
     "exclude",
+    "viewing",
+    "queries",
     "truth",
     "recommendations",
     "user-embeddings",

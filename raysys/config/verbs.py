@@ -24,6 +24,13 @@ DATABASE = "A postgresql:// or sqlite:/// URL, or an SQLite file."
 WHERE = """A filter on attributes, like 'region=EU|UK, price<50' or {"region": "EU", "price": {"lt": 50}}."""
 Length = Annotated[int, About("Length of each list.", ge=1)]
 ModelPlace = Annotated[Place, About("A model folder, or its s3:// URL.", Kind.PATH)]
+Likeness = Literal["alike", "together"]
+Moment = Annotated[
+    datetime | str | float | None,
+    About("The moment to rank for, as ISO 8601 or seconds since 1970; by default the newest like's.", Kind.TIME),
+]
+Events = Annotated[Table | None, About("Events since training, of any users.", Kind.PATH)]
+NewItems = Annotated[Table | None, About("New items to rank with the others.", Kind.PATH)]
 Workers = Annotated[int | None, About("Spread users and rows over this many Ray actors each.")]
 
 
@@ -74,22 +81,30 @@ class Audience(AudienceOptions, Embed):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Arrangement(Arguments):
+    diversity: Annotated[float, About("How much to avoid items like those higher up; try 0.3.", ge=0, le=1)] = 0.0
+    group_by: Annotated[str | None, About("An attribute, of which each value is listed once.")] = None
+
+
 @dataclass(frozen=True)
-class ListOptions(Arguments):
+class ListOptions(_Arrangement):
     """What the recommender's list rules are told."""
 
     k: Length = 20
     _: KW_ONLY
+    offset: Annotated[int, About("Skip this many, for a later page of the same list.", ge=0)] = 0
     spread: Annotated[
         float | None, About("Trade accuracy for exposure, in place of ranking.spread; try 0.2 to 1.", ge=0, le=10)
     ] = None
     repeats: Annotated[
         Literal["never", "allow", "only"], About("Whether to list items that the user has had before.")
     ] = "never"
-    at: Annotated[
-        datetime | str | float | None,
-        About("The moment to rank for, as ISO 8601 or seconds since 1970; by default the newest like's.", Kind.TIME),
-    ] = None
+    at: Moment = None
+
+    @property
+    def page(self) -> slice:
+        return slice(self.offset, self.offset + self.k)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,12 +118,22 @@ class Filters(Arguments):
 class _UserTables(Arguments):
     users: Annotated[Listed, About("Table of user_id, and any profiles.", Kind.PATH)]
     _: KW_ONLY
-    history: Annotated[Table | None, About("Events since training, of any users.", Kind.PATH)] = None
-    items: Annotated[Table | None, About("New items to rank with the others.", Kind.PATH)] = None
+    history: Events = None
+    items: NewItems = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Page(Arguments):
+    """Over HTTP each user has their own `viewing`, and every item comes with its `because`."""
+
+    viewing: Annotated[
+        Listed, About("Table of the item_id on the page or in the basket, and any user_id whose it is.", Kind.PATH)
+    ] = ()
+    because: Annotated[bool, About("Name the likes that count most for each item.")] = False
 
 
 @dataclass(frozen=True)
-class Recommend(ListOptions, Filters, _UserTables):
+class Recommend(ListOptions, Filters, _Page, _UserTables):
     pass
 
 
@@ -121,7 +146,56 @@ class _OneUser(Arguments):
 
 
 @dataclass(frozen=True)
-class RecommendOne(ListOptions, Filters, _OneUser):
+class RecommendOne(ListOptions, Filters, _Page, _OneUser):
+    pass
+
+
+@dataclass(frozen=True)
+class SimilarOptions(_Arrangement):
+    k: Length = 20
+    kind: Annotated[Likeness, About("Items like it, or items that go with it.")] = "alike"
+    _: KW_ONLY
+    at: Moment = None
+
+    @property
+    def list_options(self) -> ListOptions:
+        return ListOptions(self.k, diversity=self.diversity, group_by=self.group_by, at=self.at)
+
+
+@dataclass(frozen=True)
+class _ItemTables(Arguments):
+    items: Annotated[
+        Listed,
+        About("Table of item_id, with text for any new item. In Python, also a list of ids or texts.", Kind.PATH),
+    ]
+    _: KW_ONLY
+    history: Events = None
+
+
+@dataclass(frozen=True)
+class Similar(SimilarOptions, Filters, _ItemTables):
+    pass
+
+
+@dataclass(frozen=True)
+class SearchOptions(Arguments):
+    k: Length = 20
+
+    @property
+    def list_options(self) -> ListOptions:
+        return ListOptions(self.k)
+
+
+@dataclass(frozen=True)
+class _QueryTables(Arguments):
+    queries: Annotated[Listed, About("Table of text, and any user_id. In Python, also a list of texts.", Kind.PATH)]
+    _: KW_ONLY
+    history: Events = None
+    items: NewItems = None
+
+
+@dataclass(frozen=True)
+class Search(SearchOptions, Filters, _QueryTables):
     pass
 
 

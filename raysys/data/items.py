@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -201,15 +201,19 @@ def require_text_columns(batch: Batch, columns: Sequence[str]) -> None:
         batch.require(columns, f"; items need their text columns ({', '.join(columns)}) or one column named text")
 
 
-def stream_texts(table: Table, columns: Sequence[str], rows: int) -> Iterator[ItemTexts]:
-    """Each row as an item of its own, in the table's order. Each must have text."""
+def stream_texts(
+    table: Table, columns: Sequence[str], rows: int, known: Container[str] | None = None
+) -> Iterator[ItemTexts]:
+    """Each row as an item of its own, in the table's order. Each must have text, unless its id is `known`."""
 
     def texts(batch: Batch) -> ItemTexts:
-        require_text_columns(batch, columns)
+        if known is None:
+            require_text_columns(batch, columns)
         patches = patches_of(batch, columns, table.options)
         items = ItemTexts.of([patch.apply(ItemPatch(patch.id), columns) for patch in patches])
-        lacking = (pd.Series(items.texts, batch.frame.index) == "") & batch.frame[ITEM].notna()
-        batch.refuse(lacking, "item {} has no text", batch.frame[ITEM])
+        lacks = [not text and item not in (known or ()) for item, text in zip(*items, strict=True)]
+        cause = "item {} has no text" if known is None else "item {} is not in the model, and has no text"
+        batch.refuse(batch.frame[ITEM].notna() & np.array(lacks, bool), cause, batch.frame[ITEM])
         return items
 
     return _keeping(table, columns).checked(texts, rows)

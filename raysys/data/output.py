@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raysys.data.casts import ESCAPED
-from raysys.data.columns import EMBEDDING, ITEM, USER
+from raysys.data.columns import BECAUSE, EMBEDDING, ITEM, QUERY, SIMILAR, USER
 from raysys.data.formats import PARQUET
 from raysys.errors import InputError
 from raysys.platform.locations import Location, drafted
@@ -30,6 +31,8 @@ def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> int:
     writer, rows = None, 0
     for frame in frames:
         table = pa.Table.from_pandas(frame, preserve_index=False)
+        if BECAUSE in frame:  # its lists may all be empty
+            table = table.drop_columns(BECAUSE).append_column(BECAUSE, pa.array(frame[BECAUSE], pa.list_(pa.string())))
         writer = writer or pq.ParquetWriter(path, table.schema)
         writer.write_table(table)
         rows += len(frame)
@@ -54,7 +57,10 @@ def _write_text(frames: Iterable[pd.DataFrame], path: Path, suffix: str) -> int:
 
 
 def _for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
-    cells = {name: frame[name].str.replace(f"^({ESCAPED})", r"'\1", regex=True) for name in {USER, ITEM} & {*frame}}
+    texts = {USER, ITEM, SIMILAR, QUERY} & {*frame}
+    cells = {name: frame[name].str.replace(f"^({ESCAPED})", r"'\1", regex=True) for name in texts}
+    if BECAUSE in frame:
+        cells[BECAUSE] = frame[BECAUSE].map(partial(json.dumps, ensure_ascii=False))
     if EMBEDDING in frame:
         cells[EMBEDDING] = frame[EMBEDDING].map(lambda row: f"[{', '.join(map(str, row))}]")
     return frame.assign(**cells)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from raysys.config import ReadSettings, Role
-from raysys.data.columns import EMBEDDING, ITEM, QUANTITY, RATING, TIME, TYPE, USER, WEIGHT, listed, plain
+from raysys.data.columns import EMBEDDING, ITEM, QUANTITY, QUERY, RATING, TEXT, TIME, TYPE, USER, WEIGHT, listed, plain
 
 POSITION = "position"  # an order, in place of a time
 EVENTS = ("event", "action", "interaction", "behavior", "behaviour", "activity", "feedback", "engagement")
@@ -20,6 +20,7 @@ ALIASES: dict[Role, list[list[str]]] = {
         ["eventtimestamp", "invoicedate", "orderdate", "unixreviewtime"],
         [POSITION],
     ],
+    QUERY: [[TEXT]],
     EMBEDDING: [["vector", "factors"]],
 }
 # Headers, as words, that may or may not fill a role. To ignore one wrongly would make likes of dislikes or of nothing.
@@ -67,7 +68,7 @@ def assign_roles(
     # A column that was named for one role is not free for another.
     for role in sorted((*required, *optional), key=lambda role: not options.column_for(role)):
         free = ["" if place in roles else header for place, header in enumerate(headers)]
-        sole_id = role in (USER, ITEM) and not {USER, ITEM} <= set(required)
+        sole_id = {USER, ITEM} & set(required) == {role}
         places = candidates(free, role, options, sole_id=sole_id)
         if plain(options.column_for(role) or "") not in map(plain, folders):
             places = candidates(free[: len(own)], role, options) or places

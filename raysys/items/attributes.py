@@ -48,12 +48,19 @@ class AttributeIndex:
         matching.put(self._later_values(condition.name).matching(condition), True)
         return ~matching if condition.test == "ne" else matching
 
+    def put_for(self, row: int) -> Fields | None:
+        return self._later.get(row)
+
+    def require(self, name: str, option: str) -> None:
+        trained = self._trained_values(plain(name))
+        if not (trained and self._any_as_trained(trained.rows)) and not self._later_values(plain(name)):
+            raise InputError(
+                f"{option}: no item has the attribute {name[:60]!r}; attributes are columns of the items table"
+            )
+
     def check(self, condition: Condition) -> None:
         """Refuse what is far likelier a slip than a wish."""
-        trained = self._trained_values(condition.name)
-        if not self._later_values(condition.name) and not (trained and self._any_as_trained(trained.rows)):
-            cause = "attributes are columns of the items table"
-            raise InputError(f"where: no item has the attribute {condition.name!r}; {cause}")
+        self.require(condition.name, "where")
         if condition.bounds_numbers and (value := next(self._unreadable(condition), None)):
             raise InputError(f"where: the {condition.name} {value!r} is not a plain number, like 1249.5")
 

@@ -15,6 +15,8 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
+from raysys.data.attributes import values_by_name
+from raysys.data.columns import plain
 from raysys.data.history import History
 from raysys.data.keys import user_keys
 from raysys.data.patch import ItemPatch
@@ -32,6 +34,7 @@ from raysys.items.strings import Strings
 from raysys.items.trained import TrainedItems
 from raysys.items.trends import Trends
 from raysys.items.updates import ItemUpdate, Placed
+from raysys.items.words import ItemWords
 
 Ids = Sequence[str] | np.ndarray
 Layout = Callable[["Catalogue", np.ndarray], sparse.csr_array]  # from rows to their weights [terms, rows]
@@ -59,6 +62,7 @@ class Catalogue:
         self._trained_meaning: dict[int, np.ndarray] = {}  # of the warm items that have been given another text
         self.written: dict[int, None] = {}  # the rows whose text has changed, in that order
         self._postings: dict[Layout, Postings] = {}
+        self._words: ItemWords | None = None
         self.moments: dict[tuple[Trends, float], Any] = {}  # the last that was asked for, until an item changes
 
     def __len__(self) -> int:
@@ -111,6 +115,18 @@ class Catalogue:
         for condition in wanted.where:
             admitted &= self.attributes.passing(condition, len(self))
         return torch.from_numpy(admitted)
+
+    def values(self, row: int, attribute: str) -> list[str]:
+        fields = self.attributes.put_for(row)
+        by_name = values_by_name(self.trained.fields(row) if fields is None else fields, [plain(attribute)])
+        return by_name.get(plain(attribute), [])
+
+    @property
+    def words(self) -> ItemWords:
+        """It follows every update, from the first search on."""
+        if self._words is None or self._words.is_cluttered:
+            self._words = ItemWords(self.trained, self.texts, self.written)
+        return self._words
 
     def check(self, wanted: ItemFilter) -> None:
         """A filter that can match nothing is far likelier a slip than a wish."""
@@ -187,6 +203,8 @@ class Catalogue:
         self.search.note_written(row)
         for postings in self._postings.values():
             postings.note_written(row)
+        if self._words:
+            self.words.note_written(row)
 
     def _reword(self, row: int, text: str, placed: Placed | None) -> None:
         """Give a warm item another text, or with no placement its trained one. What its likes taught stays."""

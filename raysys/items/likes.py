@@ -45,9 +45,18 @@ class Likes(NamedTuple):
         return mix(self.user ^ mix(self.item))
 
     @property
+    def occasions(self) -> np.ndarray:
+        """A key for each like's user and day."""
+        return mix(self.user + self._days)
+
+    @property
+    def _days(self) -> np.ndarray:
+        return (self.time // DAY).astype(np.int64).view(np.uint64)
+
+    @property
     def visits(self) -> np.ndarray:
         """A key for each like's user, item and day."""
-        return mix(self.pairs + (self.time // DAY).astype(np.int64).view(np.uint64))
+        return mix(self.pairs + self._days)
 
 
 NO_LIKES = Likes(np.zeros(0, np.uint64), np.zeros(0, np.int32), np.zeros(0), np.zeros(0, bool))

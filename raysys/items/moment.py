@@ -66,12 +66,25 @@ class Moment:
         """`Trends.peers`, from weights [n, items]."""
         numbers = self.catalogue.numbers
         columns = numbers.by_row.gather(liked.indices).numpy()
-        by_number = sparse.csr_array((liked.data, columns, liked.indptr), (liked.shape[0], len(numbers)))
+        # A copy, since SciPy may sort the entries where they lie.
+        by_number = sparse.csr_array((liked.data.copy(), columns, liked.indptr), (liked.shape[0], len(numbers)))
         return self.trends.peers(by_number, most, power)
 
     def liked_by(self, peers: sparse.csr_array, half_life: float) -> sparse.coo_array:
         """[n, items], in which an entry may repeat."""
         return self.trends.liked_by(peers, half_life, self.catalogue.numbers.rows, len(self.catalogue))
+
+    def liked_on_occasions(self, items: sparse.csr_array) -> sparse.coo_array:
+        """`Trends.liked_on_occasions` for each row of weights [n, items]. An entry may repeat."""
+        numbers, parts = self.catalogue.numbers, [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
+        for user in np.flatnonzero(np.diff(items.indptr)):
+            own = slice(items.indptr[user], items.indptr[user + 1])
+            liked, shares = self.trends.liked_on_occasions(
+                numbers.by_row.gather(items.indices[own]).numpy(), items.data[own]
+            )
+            parts.append((shares, np.full(len(liked), user), numbers.rows(liked)))
+        shares, users, rows = map(np.concatenate, zip(*parts, strict=True))
+        return sparse.coo_array((shares * (rows >= 0), (users, rows.clip(min=0))), items.shape)
 
     @cached_property
     def _of_all(self) -> Standing:

@@ -7,6 +7,7 @@ from typing import overload
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from raysys.platform.ranges import slices
@@ -37,6 +38,11 @@ class Strings(Sequence[str]):
     def __iter__(self) -> Iterator[str]:
         base = chain.from_iterable(self._base[rows].to_pylist() for rows in slices(len(self._base), UNPACKED_AT_ONCE))
         return chain((self._changed.get(row, text) for row, text in enumerate(base)), self._later)
+
+    def take(self, rows: np.ndarray) -> pa.Array:
+        is_later = (rows >= len(self._base)) | np.isin(rows, list(self._changed))
+        later = pa.array([self[row] for row in rows[is_later].tolist()], self._base.type)
+        return pc.replace_with_mask(self._base.take(pa.array(rows, mask=is_later)), pa.array(is_later), later)
 
     def add_row(self) -> None:
         self._later.append("")

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from raysys.data.keys import places_of
 from raysys.items.likes import Likes, are_first
+from raysys.items.occasions import Occasions
 
 HALF_LIVES = (0.25, 1.0, 4.0, 16.0, 64.0, np.inf)  # in windows
 SEASON = 16.0  # the one of them by which `experience` fades
@@ -43,6 +44,10 @@ class Tally:
     def momentum(self) -> np.ndarray:
         """[HALF_LIVES, items]: the faded likes, at the stretch's end."""
         return np.stack([self._summed(self.fading(self._since, it)) for it in HALF_LIVES])
+
+    @cached_property
+    def occasions(self) -> Occasions:
+        return Occasions(self.likes)
 
     def hottest(self, half_life: float) -> np.ndarray:
         """Its items' numbers, by falling momentum."""

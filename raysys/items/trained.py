@@ -88,16 +88,19 @@ class TrainedItems:
     def __len__(self) -> int:
         return len(self.likes)
 
-    def __contains__(self, item: str) -> bool:
-        return self.rows.get(item) is not None
+    def __contains__(self, item: object) -> bool:
+        return isinstance(item, str) and self.rows.get(item) is not None
 
     def __getitem__(self, item: str) -> ItemPatch:
         """Of an item that the model lacks, nothing is said."""
         if (row := self.rows.get(item)) is None:
             return ItemPatch(item)
-        fields, expires, removed = (self.facts[name][row].as_py() for name in (FIELDS, EXPIRES, REMOVED))
+        expires, removed = (self.facts[name][row].as_py() for name in (EXPIRES, REMOVED))
         published = None if math.isnan(self.published[row]) else float(self.published[row])
-        return ItemPatch(item, self.texts[row].as_py(), json.loads(fields), expires, removed, published)
+        return ItemPatch(item, self.texts[row].as_py(), self.fields(row), expires, removed, published)
+
+    def fields(self, row: int) -> dict[str, object]:
+        return json.loads(self.facts[FIELDS][row].as_py())
 
     @cached_property
     def published(self) -> np.ndarray:

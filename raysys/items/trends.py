@@ -9,10 +9,12 @@ from scipy import sparse
 from raysys.data.keys import places_of
 from raysys.index.entries import weighted_rows
 from raysys.items.likes import KEPT, Likes, Pace
+from raysys.items.occasions import liked_on, newest_occasions
 from raysys.items.sorted_column import Admits, first_admitted
 from raysys.items.tally import HALF_LIVES, SEASON, Tally
 
 TAIL = 1 << 13  # likes that are added up again when one more comes
+OCCASIONS, FEW_OCCASIONS = 256, 2  # that are read at most; and that say little
 
 RowsOf = Callable[[np.ndarray], np.ndarray]  # from items' numbers to their rows, or -1
 
@@ -122,6 +124,23 @@ class Trends:
         weights, users, numbers = map(np.concatenate, zip(*parts, strict=True))
         rows = rows_of(numbers)
         return sparse.coo_array((weights * (rows >= 0), (users, rows.clip(min=0))), (peers.shape[0], items))
+
+    def liked_on_occasions(self, numbers: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The likes on the occasions of some weighted items: their numbers, and each one's share of those occasions.
+
+        An occasion counts for more if it is recent, if it is small, and if it had several of the items.
+        """
+        stretches = self.settled.occasions, self.tail.occasions
+        keys, times = zip(*(newest_occasions(stretches, number) for number in numbers.tolist()), strict=True)
+        counts = np.array(list(map(len, keys)))
+        distinct, first, places = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
+        overlaps = np.bincount(places, np.repeat(weights, counts))
+        recency = 1 / (1 + self.windows_since(np.concatenate(times)[first]) / SEASON)
+        strengths = overlaps**2 * recency
+        kept = np.argsort(-strengths, kind="stable")[:OCCASIONS]
+        owners, liked = liked_on(stretches, distinct[kept])
+        shares = strengths[kept] / np.sqrt(np.bincount(owners, minlength=len(kept)))
+        return liked, (shares / (shares.sum() + FEW_OCCASIONS * shares.max(initial=1e-9)))[owners]
 
 
 class ItemTrends:

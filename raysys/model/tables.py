@@ -1,7 +1,9 @@
 """The tables that a model's verbs read, and the ranked ones that they give."""
 
+import re
 import time
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from raysys.data.interactions import read_history
 from raysys.data.items import ItemTexts, is_export, items_table, patches_of, require_text_columns, stream_texts
 from raysys.data.patch import ItemPatch
 from raysys.data.profiles import distinct_profiles, users_table
+from raysys.data.queries import Queries, stream_queries
 from raysys.data.tables import Source, Table, bare_values
 from raysys.errors import InputError
 from raysys.items.filters import ItemFilter, parse_where
@@ -23,6 +26,7 @@ from raysys.items.trained import TrainedItems
 ITEMS_AT_ONCE = 4096  # enough to sort into batches of similar length
 USERS_AT_ONCE = 1024
 ROWS_AT_ONCE = 1 << 18  # of a result
+LIKE_AN_ID = re.compile(r"[!-~]*\d[!-~]*")  # one word with a digit, which would be nonsense as a text
 
 
 class TableReader:
@@ -43,6 +47,30 @@ class TableReader:
         if (ids := bare_values(users)) is not None:
             users = pd.DataFrame({USER: ids}, dtype=object)
         return distinct_profiles(users_table(users, self.read), self.settings.data.profile_columns or [], size)
+
+    def ids_or_texts(self, items: Listed, trained: TrainedItems, size: int) -> Iterator[ItemTexts]:
+        """An item of the model needs no text. In a plain list, what is no such id stands for itself."""
+        if (entries := bare_values(items)) is not None:
+            names = list(map(str, entries))
+            texts = [None if name in trained or LIKE_AN_ID.fullmatch(name) else name for name in names]
+            items = pd.DataFrame({ITEM: names, TEXT: texts}, dtype=object)
+        return stream_texts(items_table(items, self.read), self.text_columns, size, trained)
+
+    def queries(self, queries: Listed, size: int) -> Iterator[Queries]:
+        if (texts := bare_values(queries)) is not None:
+            queries = pd.DataFrame({TEXT: texts}, dtype=object)
+        return stream_queries(queries, self.read, size)
+
+    def viewing(self, items: Listed) -> Callable[[str], list[str]]:
+        """From a user's id to those of their items. Without a column of users, they are everyone's."""
+        by_user = defaultdict[str, list[str]](list)
+        if (ids := bare_values(items)) is not None:
+            by_user[""] = list(map(str, ids))
+        else:
+            for batch in Table(items, "viewing", [ITEM], [USER], options=self.read).batches(may_be_empty=True):
+                for row in batch.records():
+                    by_user[str(row.get(USER, ""))].append(str(row[ITEM]))
+        return lambda user: by_user.get(user) or by_user[""]
 
     def events(self, history: Source | None) -> History:
         return NOTHING if history is None else read_history(history, self.settings)

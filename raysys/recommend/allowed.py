@@ -50,5 +50,6 @@ class Allowed:
 
 
 def not_met(users: UserContext, admitted: Tensor) -> Allowed:
-    """The `admitted` [items] that are new to each user."""
-    return Allowed(admitted, users.history)
+    """The `admitted` [items] that are new to each user, and not barred. A search also finds what they have met."""
+    allowed = Allowed(admitted, sparse.csr_array(users.history.shape) if users.searches else users.history)
+    return allowed if users.barred is None else allowed.without(users.barred)

@@ -1,9 +1,9 @@
 """All that is known of the users who ask for lists."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 from raysys.backbone.foldin import liked_embeddings
 from raysys.data.history import NOTHING, History
 from raysys.items.moment import Moment
+from raysys.recommend.focus import Purpose
 from raysys.recommend.learned import Learned
 from raysys.recommend.visits import LastLikes, Visits
 from raysys.users.fitted import FittedUsers, likes_of
@@ -21,6 +22,17 @@ from raysys.users.fitted import FittedUsers, likes_of
 NEW_UP_TO = 10  # likes
 PROFILE_CHARACTERS = 2000
 QUERY_LIKES, QUERY_CHARACTERS = 3, 200
+
+
+class Looking(NamedTuple):
+    """A `Focus`, by catalogue row."""
+
+    purpose: Purpose
+    items: sparse.csr_array  # [users, items]
+    texts: list[str]
+
+    def take(self, users: np.ndarray) -> Looking:
+        return Looking(self.purpose, self.items[users], [self.texts[user] for user in users])
 
 
 @dataclass(frozen=True)
@@ -31,10 +43,12 @@ class UserContext:
     vectors: Tensor  # [users, width] in the vocabulary's space
     embeddings: Tensor  # [users, width] in the backbone's
     visits: Visits
-    profiles: list[str]
+    profiles: list[str]  # in a search, the queries
     is_fitted: np.ndarray  # whether training had a like of theirs
     later_likes: np.ndarray  # how many of their likes have an event since training
     moment: Moment
+    looking: Looking | None = None
+    barred: sparse.csr_array | None = None  # [users, items]: what is looked at, or is already listed
     computed: dict[object, Any] = field(default_factory=dict)  # by `once_per_batch`
 
     @classmethod
@@ -84,7 +98,16 @@ class UserContext:
             self.is_fitted[users],
             self.later_likes[users],
             self.moment,
+            self.looking and self.looking.take(users),
+            None if self.barred is None else self.barred[users],
         )
+
+    def barring(self, items: sparse.csr_array) -> UserContext:
+        return replace(self, barred=items if self.barred is None else self.barred + items)
+
+    @property
+    def searches(self) -> bool:
+        return self.looking is not None and self.looking.purpose == "search"
 
     @cached_property
     def likes(self) -> sparse.csr_array:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +14,6 @@ from raysys.recommend.allowed import Allowed, not_met
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
-from raysys.recommend.listing import Listing
 from raysys.recommend.retrievers import retrieve
 from raysys.recommend.rules import RULES, Scored
 from raysys.recommend.scorer import Scorer
@@ -35,17 +33,6 @@ class Recommender:
         """Whether its signals take in who has liked a cold item. If so, it was fitted on embeddings that stay put."""
         return self.learned.settings.ranking.blend and "peers" in self.scorer.signals
 
-    def recommend(self, users: UserContext, options: ListOptions, admitted: Tensor) -> list[Listing]:
-        """Lists of k among the `admitted` [items], or with a reranker the longer ones that it cuts to k."""
-        depth = self.learned.settings.rerank.depth(options.k)
-        ranked = self.rank(users, replace(options, k=depth), admitted)
-        lengths, cold = ranked.listed.sum(1).tolist(), self.catalogue.cold.numpy()
-        lists = zip(ranked.rows.tolist(), ranked.scores.tolist(), lengths, strict=True)
-        return [
-            self._listing(users, user, rows[:length], scores[:length], cold, reranked=depth - options.k)
-            for user, (rows, scores, length) in enumerate(lists)
-        ]
-
     def rank(self, users: UserContext, options: ListOptions, admitted: Tensor) -> Ranked:
         """Each user's k best rows among the `admitted` [items]."""
         return self.rank_each(users, options, [admitted])[0]
@@ -58,14 +45,23 @@ class Recommender:
         for places in slices(len(users), users_a_batch(len(self.catalogue))):
             batch, scored = users.take(places), None
             for admitted, result in zip(choices, results, strict=True):
-                allowed = not_met(batch, admitted)
-                if scored and scored.candidates.rows is None:
-                    scored = scored._replace(candidates=scored.candidates._replace(allowed=allowed.of()))
-                else:
-                    scored = self.score(batch, allowed, options)
-                listed = scored if options.repeats == "never" else self._with_repeats(scored, admitted, options)
-                result.rows[places], result.scores[places] = self.best(listed, options)
+                (result.rows[places], result.scores[places]), scored = self.shortlist(batch, options, admitted, scored)
         return results
+
+    def shortlist(
+        self, users: UserContext, options: ListOptions, admitted: Tensor, earlier: Scored | None, length: int = 0
+    ) -> tuple[Ranked, Scored]:
+        """One batch's k best, or the `length` best of the candidates for those; and the scores before any rule.
+
+        The same users' `earlier` scores are used again if they are of the whole catalogue.
+        """
+        allowed = not_met(users, admitted)
+        if earlier and earlier.candidates.rows is None:
+            scored = Scored(users, Candidates(allowed.of()), earlier.scores)
+        else:
+            scored = self.score(users, allowed, options)
+        listed = scored if options.repeats == "never" else self._with_repeats(scored, admitted, options)
+        return self.best(listed, replace(options, k=length) if length else options), scored
 
     def score(self, users: UserContext, allowed: Allowed, options: ListOptions) -> Scored:
         """Enough of the `allowed` items for lists with these options."""
@@ -105,24 +101,13 @@ class Recommender:
 
     def _with_repeats(self, scored: Scored, admitted: Tensor, options: ListOptions) -> Scored:
         users, candidates = scored.users, scored.candidates
-        had, values, level = self.describe_repeats(users, admitted, not_met(users, self.catalogue.available), scored)
+        new = Allowed(self.catalogue.available, users.history)
+        had, values, level = self.describe_repeats(users, admitted, new, scored)
         assert had.rows is not None
         rows = torch.cat([candidates.row_numbers.expand(len(users), -1), had.rows], 1)
         allowed = torch.cat([candidates.allowed & (options.repeats == "allow"), had.allowed], 1)
         scores = torch.cat([scored.scores, level + self.scorer.again(values)], 1)
         return Scored(users, Candidates(allowed, rows), scores)
-
-    def _listing(
-        self, users: UserContext, user: int, rows: list[int], scores: list[float], cold: np.ndarray, reranked: int
-    ) -> Listing:
-        """The first `reranked` items of a new user come with what the reranker reads."""
-        texts = self.catalogue.texts
-        used = {"fitted": users.is_fitted[user], "history": users.later_likes[user], "profile": users.profiles[user]}
-        evidence = [name for name, present in used.items() if present] or ["popularity"]
-        query = users.query(user, texts) if reranked and users.is_new[user] else ""
-        ids = [self.catalogue.ids[row] for row in rows]
-        cold_ids = frozenset(item for item, row in zip(ids, rows, strict=True) if cold[row])
-        return Listing(ids, scores, evidence, query, [texts[row] for row in rows[:reranked] if query], cold_ids)
 
 
 def users_a_batch(items: int) -> int:

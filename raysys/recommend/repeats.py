@@ -31,8 +31,8 @@ FEW = 0.1
 
 
 def had_before(users: UserContext, admitted: Tensor) -> Candidates:
-    """The `admitted` [items] among each user's likes."""
-    likes = users.likes.sorted_indices()
+    """The `admitted` [items] among each user's likes, unless they are barred."""
+    likes = (users.likes if users.barred is None else users.likes - users.likes * (users.barred != 0)).sorted_indices()
     counts = np.diff(likes.indptr)
     is_like = np.arange(counts.max(initial=1)) < counts[:, None]
     rows = np.zeros(is_like.shape, np.int64)

@@ -42,10 +42,10 @@ class Reranker:
             slope, intercept, weight, pool = tensors["calibration"].tolist()
             self.calibration = Calibration(slope, intercept, weight, int(pool))
 
-    def rerank(self, listing: Listing, k: int) -> Listing:
-        """A listing without a query, such as a known user's, is only cut to k."""
+    def rerank(self, listing: Listing, page: slice) -> Listing:
+        """A listing without a query, such as a known user's, is only cut to the `page`."""
         pool = listing.texts[: self.calibration.pool] if listing.query else []
         logits = self.cross_encoder.score(listing.query, pool)
         scores = self.calibration.adjust(np.array(listing.scores), logits)
-        order = np.argsort(-scores, kind="stable")[:k]
+        order = np.argsort(-scores, kind="stable")[page]
         return listing._replace(ids=[listing.ids[place] for place in order], scores=scores[order].tolist(), texts=[])

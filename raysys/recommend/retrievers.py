@@ -4,6 +4,7 @@ Among them are its `depth` best for each user, once those that are hidden from t
 """
 
 from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -12,17 +13,20 @@ from torch import Tensor
 
 from raysys.index.bm25 import bm25_queries
 from raysys.index.entries import largest_entries, weighted_rows
-from raysys.index.ranked import Ranked
+from raysys.index.ranked import Ranked, top_k
 from raysys.items.neighbours import Neighbours
 from raysys.items.standing import Standing
 from raysys.items.tally import HALF_LIVES
 from raysys.recommend.allowed import Allowed
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
+from raysys.recommend.focus import Purpose
 from raysys.recommend.learned import Learned
+from raysys.recommend.search import named_items, word_shares
 from raysys.recommend.signals.peers import liked_by_peers
 from raysys.recommend.signals.sequence import next_like_scores, sequence_states
 from raysys.recommend.signals.text import history_meaning, profile_meaning
+from raysys.recommend.similar import liked_with, looked_at_meaning
 from raysys.recommend.wishes import typical_of_wishes
 
 Retriever = Callable[[Learned, UserContext, Allowed, int], Ranked]
@@ -31,6 +35,7 @@ DEPTH = 100  # candidates from each retriever, unless a list is longer
 ALL_CANDIDATES = 1024  # a filter that admits no more needs no retrievers
 DEEPER = 4  # times its depth, at most, that a retriever looks to get past a user's own items
 COMMON_WORD = 4096  # items; a word of more says little, and takes long to read
+TIE_BREAK = 1e-3  # what e times the likes count for, beside all of a query's words
 TREND = 4.0  # windows: its half-life
 # What e times the likes count for in each index, beside a cosine.
 MEANING_PRIOR, AUDIENCE_PRIOR, BACKBONE_PRIOR, SEQUENCE_PRIOR = 0.04, 0.08, 0.08, 0.04
@@ -112,6 +117,34 @@ def by_age(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -
     return _same_for_all(users, rows, lambda items: -items.ages)
 
 
+def by_likeness(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    queries = profile_meaning(learned, users) if users.searches else looked_at_meaning(learned, users)
+    return _nearest(learned, "meaning", queries, 0.0, allowed, depth)
+
+
+def by_occasions(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    return _largest(liked_with(learned, users), allowed, depth)
+
+
+def by_name(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    return _largest(named_items(learned, users).tocoo(), allowed, depth)
+
+
+def by_query_words(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
+    """Of the items that have as much of a query, the most liked."""
+    shares, found = word_shares(learned, users), Ranked.empty(len(users), _deeper(allowed, depth))
+    for user, (start, stop) in enumerate(pairwise(shares.indptr)):
+        rows = torch.from_numpy(shares.indices[start:stop]).long()
+        scores = torch.from_numpy(shares.data[start:stop]) + TIE_BREAK * learned.catalogue.columns.popularity.gather(
+            rows
+        )
+        best = top_k(scores[None], allowed.admitted[rows][None], found.rows.shape[1])
+        found.rows[user], found.scores[user] = (
+            it[0] for it in Ranked(rows[best.rows], best.scores).padded(found.rows.shape[1])
+        )
+    return found
+
+
 # Under the names that the report shows, each with the signal that a model must have for it to run.
 RETRIEVERS: dict[str, tuple[Retriever, str]] = {
     "embedding": (by_meaning, "history_similarity"),
@@ -129,6 +162,16 @@ RETRIEVERS: dict[str, tuple[Retriever, str]] = {
     "fresh": (by_age, "exposure"),
 }
 
+# Those that a focus adds. A set that has popularity, which fills any list, needs none of the above.
+_RELATED: dict[str, Retriever] = {"likeness": by_likeness, "occasions": by_occasions}
+_BY_TEXT: dict[str, Retriever] = {"likeness": by_likeness, "popularity": by_popularity}
+FOCUSED: dict[Purpose, dict[str, Retriever]] = {
+    "viewing": _RELATED,
+    "together": _RELATED,
+    "alike": _BY_TEXT,
+    "search": _BY_TEXT | {"name": by_name, "words": by_query_words, "subject": by_subject},
+}
+
 
 def retrieve(learned: Learned, users: UserContext, signals: Collection[str], allowed: Allowed, k: int) -> Candidates:
     """Enough for lists of k, for a scorer with these `signals`."""
@@ -143,6 +186,9 @@ def retrieve(learned: Learned, users: UserContext, signals: Collection[str], all
 
 def propose(learned: Learned, users: UserContext, signals: Collection[str], allowed: Allowed, depth: int) -> Candidates:
     usable = {name: retriever for name, (retriever, signal) in RETRIEVERS.items() if signal in signals}
+    if users.looking:
+        own = FOCUSED[users.looking.purpose]
+        usable = own if "popularity" in own else usable | own
     depth = min(depth, len(learned.catalogue))
     found = [retriever(learned, users, allowed, depth) for retriever in usable.values()]
     return Candidates.union(list(usable), unhidden(found, allowed, depth), len(learned.catalogue))

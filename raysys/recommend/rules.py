@@ -12,8 +12,10 @@ from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
 from raysys.recommend.picks import has_picks, theme_fit
+from raysys.recommend.search import answering
 from raysys.recommend.signals.counts import popularity
 from raysys.recommend.signals.products import embeddings
+from raysys.recommend.similar import relating
 from raysys.recommend.wishes import wish_fit, wishfulness
 
 
@@ -44,7 +46,7 @@ def popularity_without_likes(learned: Learned, scored: Scored, options: ListOpti
 
 def follow_wish(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
     """Among the items that fit a typed wish, the scorer's order stays."""
-    if not wishfulness(learned, scored.users).any():
+    if scored.users.searches or not wishfulness(learned, scored.users).any():
         return scored.scores
     return scored.scores + wish_fit(learned, scored.users, scored.candidates)
 
@@ -70,6 +72,12 @@ def spread_exposure(learned: Learned, scored: Scored, options: ListOptions) -> T
     return scored.scores.sub(popularity(learned, scored.users, scored.candidates), alpha=spread)
 
 
+def follow_focus(learned: Learned, scored: Scored, options: ListOptions) -> Tensor:
+    if not scored.users.looking:
+        return scored.scores
+    return (answering if scored.users.searches else relating)(learned, *scored)
+
+
 RULES: tuple[Rule, ...] = (
     backbone_alone,
     popularity_without_likes,
@@ -77,4 +85,5 @@ RULES: tuple[Rule, ...] = (
     follow_picks,
     share_out_novelty,
     spread_exposure,
+    follow_focus,
 )

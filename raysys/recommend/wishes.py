@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, normalize, pad
+from torch.nn.functional import logsigmoid, normalize
 
-from raysys.items.catalogue import Catalogue
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, once_per_batch
 from raysys.recommend.learned import Learned
-from raysys.recommend.signals.text import profile_meaning
+from raysys.recommend.signals.text import nearest_trained, profile_meaning
 
 NEAREST = 64  # items, whose mean says what the wish comes to in this catalogue
 FEEDBACK = 0.75  # the weight of that mean, beside the wish's own words
@@ -35,6 +34,8 @@ class Wishes(NamedTuple):
 @once_per_batch
 def wishfulness(learned: Learned, users: UserContext) -> np.ndarray:
     """[users], from 0 to 1. Training has already learned what its own profiles' terms mean."""
+    if users.searches:
+        return np.ones(len(users))
     return np.interp([learned.profile_terms.novelty(profile) for profile in users.profiles], [KNOWN, NOVEL], [0, 1])
 
 
@@ -48,11 +49,16 @@ def typical_of_wishes(learned: Learned, users: UserContext) -> Tensor:
 
 def wish_fit(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
     """[users, candidates]: near 0 for an item that fits, and far below for the others."""
+    strength = torch.from_numpy(wishfulness(learned, users)).float()[:, None]
+    return PENALTY * strength * logsigmoid(STEEPNESS * wish_lead(learned, users, candidates)) / STEEPNESS
+
+
+def wish_lead(learned: Learned, users: UserContext, candidates: Candidates) -> Tensor:
+    """[users, candidates]: by how many standard deviations each fits better than it has to."""
     meaning, wishes = learned.catalogue.columns.meaning, _wishes(learned, users)
     to_words = meaning.products(profile_meaning(learned, users), candidates.rows).minimum(wishes.ceiling)
     fit = wishes.weights[:, :1] * to_words + wishes.weights[:, 1:] * meaning.products(wishes.typical, candidates.rows)
-    strength = torch.from_numpy(wishfulness(learned, users)).float()[:, None]
-    return PENALTY * strength * logsigmoid(STEEPNESS * (fit - wishes.enough)) / STEEPNESS
+    return fit - wishes.enough
 
 
 @once_per_batch
@@ -60,7 +66,7 @@ def _wishes(learned: Learned, users: UserContext) -> Wishes:
     """The trained items set the scale, so a later one moves no other."""
     catalogue, said = learned.catalogue, profile_meaning(learned, users)
     meaning = catalogue.columns.meaning
-    nearest = _nearest_trained(catalogue, said)
+    nearest = nearest_trained(catalogue, said, NEAREST)
     cosines = meaning.products(said, nearest)
     # A title that happens to share the wish's phrasing stands far out, and must not speak for it alone.
     ceiling = cosines.topk(min(BEST, cosines.shape[1])).values[:, -1:]
@@ -73,16 +79,7 @@ def _wishes(learned: Learned, users: UserContext) -> Wishes:
     spread, centre = torch.std_mean((both * weights[:, None]).sum(2), 1, keepdim=True)
     weights, centre = weights / spread.clamp(min=1e-6), centre / spread.clamp(min=1e-6)
 
-    likeliest = _nearest_trained(catalogue, weights[:, :1] * said + weights[:, 1:] * typical)
+    likeliest = nearest_trained(catalogue, weights[:, :1] * said + weights[:, 1:] * typical, NEAREST)
     both = torch.stack([meaning.products(said, likeliest).minimum(ceiling), meaning.products(typical, likeliest)], 2)
     best = (both * weights[:, None]).sum(2).topk(min(BEST, both.shape[1])).values.mean(1, keepdim=True)
     return Wishes(typical, ceiling, weights, centre + ENOUGH * (best - centre))
-
-
-def _nearest_trained(catalogue: Catalogue, queries: Tensor) -> Tensor:
-    """Rows [queries, NEAREST]."""
-    trained, count = len(catalogue.trained), min(NEAREST, len(catalogue.trained))
-    if not catalogue.search.has_indexes:
-        return catalogue.columns.meaning.products(queries)[:, :trained].topk(count).indices
-    is_trained = pad(torch.ones(trained, dtype=torch.bool), (0, len(catalogue) - trained))
-    return catalogue.search.nearest(catalogue.columns, "meaning", queries, 0.0, is_trained, count).rows

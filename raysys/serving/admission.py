@@ -21,7 +21,7 @@ MAX_REQUESTS = 128  # with small bodies, under way on one router; large bodies a
 GONE = 499  # in the metrics, for a request whose client left
 # Whatever is not named here needs a key, and unless it is a GET, a write key.
 OPEN = re.compile(r"/(healthz|readyz|docs|openapi\.json|console\.(js|css)|static-offline-docs/[\w.-]+)?")
-READS = re.compile(r"/v1/(audience|embed|recommend|items/search|users/likes)")
+READS = re.compile(r"/v1/(audience|embed|recommend|similar|search|items/search|users/likes)")
 # The other writes are short, or are better finished than left halfway.
 STOPPABLE = re.compile(rf"{READS.pattern}|/v1/(items|online-metrics)")
 

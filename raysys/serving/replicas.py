@@ -28,6 +28,7 @@ from raysys.live.items import Item, Placement
 from raysys.live.state import read_state
 from raysys.platform.process import rare_collections
 from raysys.platform.ranges import share
+from raysys.recommend.focus import Focus, is_personal
 from raysys.recommend.listing import Listing
 from raysys.serving.copies import open_served
 from raysys.serving.view import View
@@ -147,10 +148,10 @@ class RerankerReplica(Replica):
         if model.reranker:
             model.reranker.cross_encoder.score("warm", ["up"])
 
-    async def rerank(self, view: View, listings: list[Listing], k: int) -> list[Listing]:
+    async def rerank(self, view: View, listings: list[Listing], page: slice) -> list[Listing]:
         reranker = (await self.model(view)).reranker
         assert reranker
-        return [reranker.rerank(listing, k) for listing in listings]
+        return [reranker.rerank(listing, page) for listing in listings]
 
 
 class RankerReplica(RerankerReplica):
@@ -158,11 +159,12 @@ class RankerReplica(RerankerReplica):
 
     def warm_up(self, model: LoadedModel) -> None:
         from raysys.recommend.candidates import Candidates
+        from raysys.recommend.lists import listings
         from raysys.recommend.picks import theme_fit
 
         model.recommender = recommender = model.new_recommender()
         stranger = _context(model, ["warm up"], NOTHING, [], None)
-        recommender.recommend(stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
+        listings(recommender, stranger, ListOptions(1), recommender.catalogue.admitted(ItemFilter()))
         _ = recommender.catalogue.attributes
         if recommender.learned.retrieves:
             _ = recommender.catalogue.trained.themes
@@ -219,12 +221,16 @@ class RankerReplica(RerankerReplica):
         news: History,
         options: ListOptions,
         wanted: ItemFilter,
+        focus: Focus | None,
         *answers: FittedUsers,
     ) -> list[Listing]:
         """`answers` are the shards' to `look_up`. There are none if no user has an id."""
+        from raysys.recommend.lists import listings
+
         model = await self.model(view)
         users = _context(model, profiles, news, answers, options.at)  # type: ignore[arg-type]
-        return model.recommender.recommend(users, options, model.recommender.catalogue.admitted(wanted))
+        admitted = model.recommender.catalogue.admitted(wanted)
+        return listings(model.recommender, users, options, admitted, focus, because=is_personal(focus))
 
     async def describe(self, view: View, ids: Sequence[str] | None, words: str, k: int) -> list[tuple[str, str]]:
         """The ids and texts of the named items, or else of recommendable ones whose text has the words."""

@@ -20,6 +20,7 @@ from raysys.live import events
 from raysys.live.state import ModelRef, State, read_state
 from raysys.model.folder import Manifest
 from raysys.model.items import load_trained_items
+from raysys.recommend.focus import Focus, is_personal
 from raysys.recommend.listing import Listing
 from raysys.serving.calls import DATABASE_SECONDS, QUERY_SECONDS, DeploymentClient, Store
 from raysys.serving.copies import open_served
@@ -169,7 +170,7 @@ class Pipeline:
         return news, await self.every_shard("look_up", view, ids)
 
     async def recommendations(
-        self, view: View, users: list[User], options: ListOptions, wanted: ItemFilter
+        self, view: View, users: list[User], options: ListOptions, wanted: ItemFilter, focus: Focus | None
     ) -> list[Listing]:
         """For some of the request's users."""
         manifest = (await self.served(view)).manifest
@@ -179,9 +180,11 @@ class Pipeline:
         news, answers = await self.known(view, [user.id for user in users], given)
         profiles = [user.profile_from(manifest.settings.data.profile_columns or []) for user in users]
         self.metrics.batches.labels("ranker").observe(len(users))
-        lists = await self.ranker.call("recommend", view, profiles, news, options, wanted, *answers)
+        lists = await self.ranker.call("recommend", view, profiles, news, options, wanted, focus, *answers)
+        if not is_personal(focus):
+            return lists
         if manifest.settings.rerank.enabled:
-            lists = await self.reranker.call("rerank", view, lists, options.k)
+            lists = await self.reranker.call("rerank", view, lists, options.page)
         self.metrics.shown("items", (listing.ids for listing in lists), manifest.items)
         return lists
 

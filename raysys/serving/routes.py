@@ -10,12 +10,13 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic_core import to_json
 
 from raysys.audience.merge import without
-from raysys.config.verbs import ListOptions
+from raysys.config.verbs import ListOptions, SearchOptions, SimilarOptions
 from raysys.errors import InputError
 from raysys.items.filters import ItemFilter, parse_where
 from raysys.live import items
 from raysys.live.online import online_metrics
 from raysys.live.state import State
+from raysys.recommend.focus import Focus
 from raysys.recommend.listing import Listing
 from raysys.serving import router, schemas
 from raysys.serving.impressions import ImpressionLog
@@ -82,24 +83,53 @@ def api_routes(swaps: ModelSwaps, impressions: ImpressionLog | None) -> APIRoute
     @routes.post("/recommend", response_model=schemas.RecommendReply)
     async def recommend(body: schemas.RecommendRequest, request: Request) -> Response:
         """Each user's best items, warm and cold together."""
-        options, wanted = ListOptions.of(body), ItemFilter(body.among, body.exclude, parse_where(body.where))
+        options, wanted = ListOptions.of(body), _filter_of(body)
         view = await pipeline.view()
         shown: list[tuple[str, Listing]] = []
 
         async def lists(piece: slice) -> list[bytes]:
             users = body.users[piece]
-            found = list(zip(users, await pipeline.recommendations(view, users, options, wanted), strict=True))
+            focus = Focus.viewing([user.viewing for user in users])
+            found = list(zip(users, await pipeline.recommendations(view, users, options, wanted, focus), strict=True))
             shown.extend((user.id, it) for user, it in found if impressions and user.id is not None)
-            return [
-                to_json({"id": user.id, "items": _scored(it.ids, it.scores), "evidence": it.evidence})
-                for user, it in found
-            ]
+            return [to_json({"id": user.id, "items": _explained(it), "evidence": it.evidence}) for user, it in found]
 
         served = await pipeline.served(view)
-        results = await paced(lists, [_user_cost(user, options.k, served) for user in body.users])
+        results = await paced(lists, [_user_cost(user, options.page.stop, served) for user in body.users])
         if impressions and shown:
             await impressions.add(view.model.name, request.scope["request_id"], shown)
         return answer(request, view, encoded=results)
+
+    @routes.post("/similar", response_model=schemas.SimilarReply)
+    async def similar(body: schemas.SimilarRequest, request: Request) -> Response:
+        """For each item, others that are like it or go with it."""
+        options, wanted, view = SimilarOptions.of(body).list_options, _filter_of(body), await pipeline.view()
+        served = await pipeline.served(view)
+        ids, texts = [item.id for item in body.items], [item.text_from(served.text_columns) for item in body.items]
+        if lacking := [number for number, item in enumerate(ids) if not (item or texts[number])]:
+            raise InputError(f"items.{lacking[0]}: give an id or a text")
+
+        async def similar_items(piece: slice) -> list[bytes]:
+            focus, nobody = Focus.similar(body.kind, ids[piece], texts[piece]), [schemas.User()] * len(ids[piece])
+            lists = zip(ids[piece], await pipeline.recommendations(view, nobody, options, wanted, focus), strict=True)
+            return [to_json({"id": item, "items": _scored(it.ids, it.scores)}) for item, it in lists]
+
+        costs = [ENTRY_COST + list_cost(body.k) + served.cost_of(text) for text in texts]
+        return answer(request, view, encoded=await paced(similar_items, costs))
+
+    @routes.post("/search", response_model=schemas.SearchReply)
+    async def search(body: schemas.SearchRequest, request: Request) -> Response:
+        """The items that answer each query, by its words and its meaning."""
+        options, wanted, view = SearchOptions.of(body).list_options, _filter_of(body), await pipeline.view()
+        texts, users = [it.text for it in body.queries], [schemas.User(id=it.user_id) for it in body.queries]
+
+        async def matches(piece: slice) -> list[bytes]:
+            lists = await pipeline.recommendations(view, users[piece], options, wanted, Focus.search(texts[piece]))
+            return [to_json({"items": _scored(it.ids, it.scores)}) for it in lists]
+
+        served = await pipeline.served(view)
+        costs = [ENTRY_COST + list_cost(body.k) + served.cost_of(text) for text in texts]
+        return answer(request, view, encoded=await paced(matches, costs))
 
     @routes.post("/items", response_model=schemas.ItemsReply)
     async def put_items(body: schemas.ItemsRequest, request: Request) -> Response:
@@ -135,8 +165,8 @@ def api_routes(swaps: ModelSwaps, impressions: ImpressionLog | None) -> APIRoute
         after, reset = f"{view.model.name}-{page[-1][0].version if page else since}", model not in ("", view.model.name)
         return answer(request, view, results=results, cursor=after, more=len(page) == limit, reset=reset)
 
-    @routes.post("/items/search", response_model=schemas.SearchReply)
-    async def search_items(body: schemas.SearchRequest, request: Request) -> Response:
+    @routes.post("/items/search", response_model=schemas.LookUpReply)
+    async def search_items(body: schemas.LookUpRequest, request: Request) -> Response:
         """The texts of the named items, or the most liked items whose text has the words."""
         view = await pipeline.view()
         found = await pipeline.ranker.call("describe", view, body.ids, body.text, body.k)
@@ -197,11 +227,20 @@ def api_routes(swaps: ModelSwaps, impressions: ImpressionLog | None) -> APIRoute
 
 def _user_cost(user: schemas.User, k: int, served: router.ServedModel) -> float:
     profile = served.cost_of(str(user.profile)) if user.profile else 0
-    return ENTRY_COST + list_cost(k) + len(user.history) / 8 + profile
+    return ENTRY_COST + list_cost(k) + len(user.history) / 8 + len(user.viewing) + profile
 
 
 def _scored(ids: Iterable[str], scores: Iterable[float]) -> list[dict[str, str | float]]:
     return [{"id": entry, "score": float(score)} for entry, score in zip(ids, scores, strict=True)]
+
+
+def _explained(listing: Listing) -> list[dict[str, object]]:
+    scored = zip(listing.ids, listing.scores, strict=True)
+    return [{"id": item, "score": score, "because": listing.because[item]} for item, score in scored]
+
+
+def _filter_of(body: Any) -> ItemFilter:
+    return ItemFilter(body.among, body.exclude, parse_where(body.where))
 
 
 def _described(found: Iterable[tuple[str, str]]) -> list[dict[str, str]]:

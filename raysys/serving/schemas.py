@@ -22,10 +22,11 @@ from pydantic import (
 )
 
 from raysys.config.arguments import Kind, arguments_of
-from raysys.config.verbs import AudienceOptions, Filters, ListOptions
+from raysys.config.verbs import AudienceOptions, Filters, ListOptions, SearchOptions, SimilarOptions
 from raysys.data.columns import EXPIRES, PROFILE, PUBLISHED, REMOVED, TEXT, cell_text, plain, profile_text
 from raysys.data.instants import FIRST_EXPIRY, FIRST_TIME, LAST, instant_of, is_number
 from raysys.data.patch import ItemPatch, item_text
+from raysys.data.queries import MAX_QUERY
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ MAX_IDS = 10_000
 MAX_ID_BYTES = 1024
 MAX_TEXT = 20_000
 MAX_FIELDS = 100
+MAX_VIEWING = 100
 OWN_FIELDS = 6  # an item's id, text, attributes, publication, expiry and removal
 SWAP_SECONDS = 1800.0
 SPELLINGS = {plain(name): name for name in (PUBLISHED, EXPIRES, REMOVED)}
@@ -186,7 +188,7 @@ class SwapRequest(Body):
         return self
 
 
-class SearchRequest(Body):
+class LookUpRequest(Body):
     text: Annotated[str, Field(max_length=200)] = Field("", description="Words that the item's text must have.")
     ids: Ids | None = None
     k: K = 20
@@ -212,19 +214,50 @@ class User(Body):
     id: Id | None = None
     profile: Text | Fields | None = Field(None, description="Free text, or attributes as in training.")
     history: Ids = Field([], description="Liked items that the model was not fitted on, oldest first.")
+    viewing: Many[Id] = Field([], max_length=MAX_VIEWING, description="The items on the page or in the basket now.")
 
     def profile_from(self, columns: list[str]) -> str:
         fields = self.profile if isinstance(self.profile, dict) else {PROFILE: self.profile}
         return profile_text({name: cell_text(value) for name, value in fields.items() if value is not None}, columns)
 
 
-RecommendOptions = body_with(
-    ListOptions, Filters, k=K, at=Moment | None, among=Ids | None, exclude=Ids, where=Text | Filter | None
-)
+LIST_TYPES = {
+    "k": K,
+    "offset": Annotated[StrictInt, Field(ge=0, le=MAX_K)],
+    "group_by": Name | None,
+    "at": Moment | None,
+    "among": Ids | None,
+    "exclude": Ids,
+    "where": Text | Filter | None,
+}
 
 
-class RecommendRequest(RecommendOptions):  # type: ignore[misc, valid-type]
+class RecommendRequest(body_with(ListOptions, Filters, **LIST_TYPES)):  # type: ignore[misc]
     users: Many[User] = Field(min_length=1, max_length=MAX_BATCH)
+
+
+class NamedItem(Item):
+    """An item of the catalogue by its `id`, or any other by its text."""
+
+    id: Id | None = None  # type: ignore[assignment]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_an_id(cls, given: Any) -> Any:
+        return {"id": given} if isinstance(given, str | int) else given
+
+
+class SimilarRequest(body_with(SimilarOptions, Filters, **LIST_TYPES)):  # type: ignore[misc]
+    items: Many[NamedItem] = Field(min_length=1, max_length=MAX_BATCH)
+
+
+class Query(Body):
+    text: Annotated[str, Field(max_length=MAX_QUERY, pattern=r"\S")]
+    user_id: Id | None = Field(None, description="Whose taste orders the matches.")
+
+
+class SearchRequest(body_with(SearchOptions, Filters, **LIST_TYPES)):  # type: ignore[misc]
+    queries: Many[Query] = Field(min_length=1, max_length=MAX_BATCH)
 
 
 class Reply(BaseModel):
@@ -255,14 +288,34 @@ class EmbedReply(Reply):
     results: list[Embedding]
 
 
+class Explained(Scored):
+    because: list[str] = Field(description="The user's items that count most for it.")
+
+
 class Recommendation(BaseModel):
     id: str | None
-    items: list[Scored]
-    evidence: list[str] = Field(description="Of fitted, history and profile; or popularity, for want of any.")
+    items: list[Explained]
+    evidence: list[str] = Field(description="Of fitted, history, profile and viewing; or popularity, for want of any.")
 
 
 class RecommendReply(Reply):
     results: list[Recommendation]
+
+
+class Matches(BaseModel):
+    items: list[Scored]
+
+
+class SearchReply(Reply):
+    results: list[Matches]
+
+
+class SimilarItems(Matches):
+    id: str | None
+
+
+class SimilarReply(Reply):
+    results: list[SimilarItems]
 
 
 class ReadyReply(Reply):
@@ -283,7 +336,7 @@ class Described(BaseModel):
     text: str
 
 
-class SearchReply(Reply):
+class LookUpReply(Reply):
     results: list[Described]
 
 

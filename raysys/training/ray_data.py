@@ -1,6 +1,7 @@
 """How training runs Ray Data."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,19 +9,21 @@ from typing import Any
 import pyarrow as pa
 import ray
 from ray.data import Dataset
+from ray.util.annotations import RayDeprecationWarning
 
 from raysys.errors import RaysysError
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without Ray Data's bars and logs, and with a task's own error raised as it was raised there."""
+    """Without Ray Data's bars, logs and notices, and with a task's own error raised as it was raised there."""
     context, logger = ray.data.DataContext.get_current(), logging.getLogger("ray.data")
     had_bars, level = context.enable_progress_bars, logger.level
     context.enable_progress_bars = False
     logger.setLevel(logging.CRITICAL)
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+            yield
     except ray.exceptions.RayTaskError as error:
         raise (_own_cause(error) or error) from None
     finally:

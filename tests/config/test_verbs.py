@@ -23,6 +23,8 @@ VERBS = {name: getattr(verbs, name.capitalize()) for name in typer.main.get_comm
 BODIES = {
     schemas.AudienceRequest: [verbs.AudienceOptions],
     schemas.RecommendRequest: [verbs.ListOptions, verbs.Filters],
+    schemas.SimilarRequest: [verbs.SimilarOptions, verbs.Filters],
+    schemas.SearchRequest: [verbs.SearchOptions, verbs.Filters],
 }
 
 
@@ -56,8 +58,10 @@ def test_an_http_body_has_the_options_with_their_defaults_and_help(body):
 
 
 def test_only_tables_are_missing_over_http():
-    for body, verb in ((schemas.AudienceRequest, verbs.Audience), (schemas.RecommendRequest, verbs.Recommend)):
-        missing = [argument for argument in arguments_of(verb) if argument.name not in body.model_fields]
+    """`because` is always on there."""
+    for body in BODIES:
+        declared = arguments_of(getattr(verbs, body.__name__.removesuffix("Request")))
+        missing = [argument for argument in declared if argument.name not in {*body.model_fields, "because"}]
         assert all(argument.about.kind is Kind.PATH for argument in missing)
 
 

@@ -148,6 +148,8 @@ def test_actors_give_the_same_results_as_one_process(model, shop):
             spread.audience(NEW, exclude=USERS), model.audience(NEW, exclude=USERS), rtol=1e-4
         )
         pd.testing.assert_frame_equal(*(it.recommend(USERS, items=NEW) for it in (spread, model)), atol=1e-4)
+        for verb, given in (("similar", NEW), ("search", pd.DataFrame({"text": "compact", "user_id": USERS}))):
+            pd.testing.assert_frame_equal(*(getattr(it, verb)(given) for it in (spread, model)), atol=1e-4)
         assert spread.evaluate(shop[0])["audience"] == model.evaluate(shop[0])["audience"]
         with pytest.raises(InputError, match="no item has the attribute"):
             spread.recommend(USERS, where="sizes=M")

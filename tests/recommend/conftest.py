@@ -6,6 +6,7 @@ from raysys.data.actions import Action
 from raysys.data.history import History
 from raysys.data.instants import DAY
 from raysys.data.patch import ItemPatch
+from raysys.items import search
 from raysys.items.columns import Column
 from raysys.items.likes import NO_LIKES, Pace
 from raysys.items.trends import Trends
@@ -55,6 +56,27 @@ def traffic(ids, seed, days=(0, 30), count=600):
     items, actions = random.choice(np.array(ids, dtype=object), count), random.choice(len(Action), count)
     weights = np.where(np.isin(actions, [Action.SKIP, Action.RETURN, Action.DISLIKE]), -1, actions != Action.UNCART)
     return History.of(users, items, actions, weights, START + DAY * random.uniform(*days, count))
+
+
+def post(catalogue, numbers, seed=0):
+    """Each is a trained item with noise in its vectors."""
+    random, columns = np.random.default_rng(seed), catalogue.columns._asdict()
+    for number in numbers:
+        like = int(random.integers(len(catalogue.trained)))
+        placed = {name: column.base[like].numpy() for name, column in columns.items() if name != "likes"}
+        for name in search.INDEXED:
+            noisy = placed[name] * random.normal(1, 0.5, placed[name].shape)
+            placed[name] = noisy * np.linalg.norm(placed[name]) / max(1e-9, np.linalg.norm(noisy))
+        fields = {"number": number, "odd": number % 2, "family": number // 3, "last": number == numbers[-1]}
+        published = START + 100.0 * number
+        catalogue.update(
+            ItemUpdate(ItemPatch(f"#{number}", catalogue.texts[like], fields, published=published), placed)
+        )
+
+
+def context(stored, recommender, news=()):
+    liked = History.named(np.full(len(news), 3), list(news))
+    return UserContext.of(recommender.learned, stored.shard.look_up(list(USERS)), list(USERS.values()), liked)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from raysys.config.verbs import ListOptions
-from raysys.data.history import History
 from raysys.data.patch import ItemPatch
 from raysys.items import search
 from raysys.items.columns import Column
@@ -21,32 +20,12 @@ from raysys.model.stored import _load_indexes, load_statistics, save_learned
 from raysys.platform.arrow import load_arrow
 from raysys.platform.locations import file_sizes
 from raysys.recommend.allowed import not_met
-from raysys.recommend.context import UserContext
+from raysys.recommend.lists import listings
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.slots import Slots
-from tests.recommend.conftest import START, USERS, in_time, retrieving, traffic
+from tests.recommend.conftest import USERS, context, in_time, post, retrieving, traffic
 
 POSTED = 6000
-
-
-def post(catalogue, numbers, seed=0):
-    """Each is a trained item with noise in its vectors."""
-    random, columns = np.random.default_rng(seed), catalogue.columns._asdict()
-    for number in numbers:
-        like = int(random.integers(len(catalogue.trained)))
-        placed = {name: column.base[like].numpy() for name, column in columns.items() if name != "likes"}
-        for name in search.INDEXED:
-            noisy = placed[name] * random.normal(1, 0.5, placed[name].shape)
-            placed[name] = noisy * np.linalg.norm(placed[name]) / max(1e-9, np.linalg.norm(noisy))
-        fields, published = {"number": number, "odd": number % 2}, START + 100.0 * number
-        catalogue.update(
-            ItemUpdate(ItemPatch(f"#{number}", catalogue.texts[like], fields, published=published), placed)
-        )
-
-
-def context(stored, recommender, news=()):
-    liked = History.named(np.full(len(news), 3), list(news))
-    return UserContext.of(recommender.learned, stored.shard.look_up(list(USERS)), list(USERS.values()), liked)
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +70,7 @@ def test_a_list_is_full_and_filtered_however_few_items_qualify(stored, large, wh
 
 
 def test_a_filter_that_admits_nothing_gives_empty_lists(stored, large):
-    lists = large.recommend(context(stored, large), ListOptions(5, repeats="allow"), large.catalogue.available & False)
+    lists = listings(large, context(stored, large), ListOptions(5, repeats="allow"), large.catalogue.available & False)
     assert [listing.ids for listing in lists] == [[]] * len(USERS)
 
 
@@ -108,12 +87,12 @@ def test_no_step_of_a_list_reads_a_whole_column_of_numbers(stored, large, monkey
     """Only the filter's mask, of a byte an item, is as long as the catalogue."""
     users, catalogue, whole = context(stored, large, ["#7", "#8"]), large.catalogue, Column.whole
     options = ListOptions(10, repeats="allow")
-    large.recommend(users, options, catalogue.admitted(ItemFilter()))
+    listings(large, users, options, catalogue.admitted(ItemFilter()))
     post(catalogue, [POSTED])
     catalogue.observe(traffic(catalogue.ids, 1, (30, 31), 5))
     read = []
     monkeypatch.setattr(Column, "whole", lambda column: read.append(column.base.dtype) or whole(column))
-    large.recommend(context(stored, large, ["#7", "#8"]), options, catalogue.admitted(ItemFilter()))
+    listings(large, context(stored, large, ["#7", "#8"]), options, catalogue.admitted(ItemFilter()))
     assert set(read) == {torch.bool}
 
 

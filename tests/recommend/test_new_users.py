@@ -138,6 +138,10 @@ class TestRerankPreset:
             ]
         new = trained.recommend_one("pets-new", 5, profile=f"club: {CLUBS['pets']}", history=["pets-item-6"])
         expected = pd.concat([new, trained.recommend_one("music-fan-2", 5)])
+        second_page = trained.recommend_one(
+            "pets-new", 3, profile=f"club: {CLUBS['pets']}", history=["pets-item-6"], offset=2
+        )
+        assert second_page["item_id"].tolist() == new["item_id"][2:].tolist()
         assert [row["evidence"] for row in results] == [["history", "profile"], ["fitted"]]
         assert [item["id"] for row in results for item in row["items"]] == expected["item_id"].tolist()
         np.testing.assert_allclose(

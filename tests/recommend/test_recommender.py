@@ -14,6 +14,7 @@ from raysys.recommend.allowed import not_met
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext, strangers
 from raysys.recommend.fitting import fit_screen
+from raysys.recommend.lists import listings
 from raysys.recommend.recommender import Recommender
 from raysys.recommend.scorer import Scorer
 from tests.recommend.conftest import START, in_time, retrieving, traffic
@@ -21,12 +22,12 @@ from tests.recommend.conftest import START, in_time, retrieving, traffic
 
 def test_one_call_serves_every_sort_of_user_as_if_each_were_alone(recommender, users):
     options, admitted = ListOptions(8), recommender.catalogue.available
-    lists = recommender.recommend(users, options, admitted)
+    lists = listings(recommender, users, options, admitted)
     assert users.is_new.tolist() == [False, True, True, True, False, False]
     evidence = ["+".join(listing.evidence) for listing in lists]
     assert evidence == ["fitted", "popularity", "profile", "history", "fitted+history+profile", "history"]
     for user, listing in enumerate(lists):
-        (alone,) = recommender.recommend(users.take(np.array([user])), options, admitted)
+        (alone,) = listings(recommender, users.take(np.array([user])), options, admitted)
         np.testing.assert_allclose(alone.scores, listing.scores, atol=1e-4)
         assert len(listing.ids) == 8
         assert not users.history[[user]][:, recommender.catalogue.rows(listing.ids)].nnz
@@ -71,7 +72,7 @@ def test_repeats_are_ranked_by_how_often_and_how_regularly_and_never_hold_a_disl
     users = UserContext.of(twins.learned, strangers(twins.learned, 1), news=news, at=START + 28 * DAY)
 
     def listed(repeats):
-        return twins.recommend(users, ListOptions(1000, repeats=repeats), twins.catalogue.available)[0].ids
+        return listings(twins, users, ListOptions(1000, repeats=repeats), twins.catalogue.available)[0].ids
 
     assert listed("only") == ["weekly", "by fits", "once"]
     assert [item for item in listed("allow") if item not in ids] == listed("never")
@@ -83,7 +84,7 @@ def test_a_bulk_of_new_items_shares_the_attention_of_a_few(stored):
     for count in (32, 640):
         twins = with_twins(stored, [f"twin {number}" for number in range(count)], published=START + 31 * DAY)
         users = UserContext.of(twins.learned, strangers(twins.learned, 1))
-        (listing,) = twins.recommend(users, ListOptions(1000), twins.catalogue.available)
+        (listing,) = listings(twins, users, ListOptions(1000), twins.catalogue.available)
         chances = torch.tensor(listing.scores).softmax(0)
         shares.append(float(chances[[item.startswith("twin") for item in listing.ids]].sum()))
     assert shares[1] == pytest.approx(shares[0], rel=0.01)

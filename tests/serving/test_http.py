@@ -129,9 +129,30 @@ class TestThreeShards:
         assert [item["id"] for item in found] == expected["item_id"].tolist()
         np.testing.assert_allclose([item["score"] for item in found], expected["score"], atol=1e-4)
 
+    def test_the_recipes_equal_pythons(self, client, model):
+        def listed(route, field="id", **body):
+            results = client.post(f"/v1/{route}", json=body | {"k": 3, "where": "region!=east"}).json()["results"]
+            return [item[field] for result in results for item in result["items"]]
+
+        item, user, options = "pets-item-6", "music-fan-2", {"k": 3, "where": "region!=east"}
+        for kind in ("alike", "together"):
+            expected = model.similar([item, "Compact tent"], kind=kind, diversity=0.2, **options)["similar_id"]
+            assert listed("similar", items=[item, {"text": "Compact tent"}], kind=kind, diversity=0.2) == [*expected]
+        queries = [{"text": "compact", "user_id": user}, {"text": "giutar"}]
+        assert listed("search", queries=queries) == [*model.search(pd.DataFrame(queries), **options)["item_id"]]
+        page = model.recommend_one(user, viewing=[item], because=True, offset=1, group_by="region", **options)
+        for field, column in (("id", "item_id"), ("because", "because")):
+            body = {"users": [{"id": user, "viewing": [item]}], "offset": 1, "group_by": "region"}
+            assert listed("recommend", field, **body) == [*page[column]] and len(page) == 1
+
     @pytest.mark.parametrize(
         ("path", "body", "detail"),
         [
+            ("similar", {"items": [{}]}, "items.0: give an id or a text"),
+            ("similar", {"items": ["unknown"]}, "items: the catalogue has no item 'unknown'"),
+            ("search", {"queries": [{"text": " "}]}, "queries.0.text: "),
+            ("recommend", {"users": [{}], "group_by": "colour"}, "group_by: no item has"),
+            ("recommend", {"users": [{}], "offset": 1001}, "offset: "),
             ("audience", {"items": ITEMS, "k": 0}, "k: "),
             ("audience", {"items": []}, "items: "),
             ("audience", {"items": [{"id": None, "text": "tent"}]}, "items.0.id"),
