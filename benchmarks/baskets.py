@@ -79,7 +79,7 @@ def simple_scores(shop: Shop, rows: np.ndarray, *, with_als: bool) -> Iterator[t
         counts = sparse.csr_array((np.ones(len(days)), places), shape)
         for life in HALF_LIVES:
             faded = sparse.csr_array((0.5 ** (days / life), places), shape)
-            yield f"trending: {life}", np.tile(faded.sum(0), (len(rows), 1))
+            yield f"trending: {keys} {life}", np.tile(faded.sum(0), (len(rows), 1))
             together = (counts[:, rows].sign().T @ faded).toarray()
             yield f"co-occurrence: {keys} {life}", together
             yield f"co-occurrence: {keys} {life} cosine", together / np.sqrt(faded.sum(0) + 1)

@@ -6,8 +6,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from itertools import count, cycle
+from itertools import count, cycle, islice
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -30,6 +31,30 @@ def list_times(model: Model) -> dict[str | None, float]:
         return model.recommend_one(next(users), 10, where=where)
 
     return {where: milliseconds(partial(one, where), 100) for where in FILTERS}
+
+
+def recipe_times(model: Model, titles: list[str]) -> dict[str, float]:
+    """The median milliseconds of each of the recipes, beside a plain list's."""
+    users, texts = cycle(f"user-{number}" for number in range(200)), cycle(titles)
+    items = cycle(model.loaded.catalogue.ids[:: len(model.loaded.catalogue) // 200])
+    options: dict[str, dict[str, Any]] = {
+        "plain": {},
+        "diversity": {"diversity": 0.3},
+        "group_by": {"group_by": "product"},
+    }
+    options |= {"offset": {"offset": 10}, "because": {"because": True}}
+
+    def one(**own: Any) -> object:
+        return model.recommend_one(next(users), 10, **own)
+
+    calls = {name: partial(one, **own) for name, own in options.items()} | {
+        "viewing": lambda: one(viewing=list(islice(items, 3))),
+        "alike": lambda: model.similar([next(items)], 10),
+        "together": lambda: model.similar([next(items)], 10, "together"),
+        "together, by text": lambda: model.similar([next(texts)], 10, "together"),
+        "search": lambda: model.search([next(texts)], 10),
+    }
+    return {name: milliseconds(call, 100) for name, call in calls.items()}
 
 
 def stored_bytes(model: Model) -> int:

@@ -14,7 +14,7 @@ import torch
 import typer
 
 import raysys
-from benchmarks.many_items import list_times, posts_beside_lists, start_with_posted, stored_bytes
+from benchmarks.many_items import list_times, posts_beside_lists, recipe_times, start_with_posted, stored_bytes
 from benchmarks.population import write_population
 from benchmarks.processes import PeakMemory, served, served_precision, train
 from benchmarks.timing import milliseconds
@@ -84,6 +84,8 @@ def main(
     print(f"An item, on disk and mapped: {stored_bytes(model) / model.manifest.items:,.0f} bytes")
     for where, taken in list_times(model).items():
         print(f"A list, {where or 'without a filter'}: {taken:.1f} ms")
+
+    print("Milliseconds:", {name: round(it, 1) for name, it in recipe_times(model, new["title"].tolist()).items()})
 
     queries, recall, errors = search_quality(model, new["title"].tolist())
     each = iter(np.concatenate([queries, queries])[:, None])
