@@ -45,8 +45,9 @@ def listings(
     users = _focused(recommender.learned, users, focus) if focus else users
     pool = rerank.depth(0) if is_personal(focus) else 0
     page, found = slice(0 if pool else options.offset, options.offset + options.k + pool), []
+    length = min(page.stop, len(catalogue)) if options.offset < len(catalogue) else 0
     for batch in map(users.take, slices(len(users), users_a_batch(len(catalogue)))):
-        drafts = _drafted(recommender, batch, options, admitted, min(page.stop, len(catalogue)))
+        drafts = _drafted(recommender, batch, options, admitted, length)
         lists = [draft.rows[page] for draft in drafts]
         named = reasons(catalogue, batch, lists) if because else [[]] * len(batch)
         cold = catalogue.cold.numpy()
@@ -64,10 +65,9 @@ def _drafted(
     def extend(some: UserContext, own: list[Draft], among: Tensor, earlier: Scored | None) -> Scored:
         """One round, which doubles the lists."""
         listed = max(map(len, own))
-        depth, some = (
-            max(DEPTH, listed),
-            some.barring(_marked([it.rows for it in own], len(catalogue))) if listed else some,
-        )
+        depth = max(DEPTH, listed)
+        if listed:
+            some = some.barring(_marked([it.rows for it in own], len(catalogue)))
         width = CHOICE * depth if options.diversity or options.group_by else depth
         ranked, scored = recommender.shortlist(some, replace(options, k=depth), among, earlier, width)
         for draft, rows, scores in zip(own, ranked.rows.numpy(), ranked.scores.numpy(), strict=True):
@@ -106,9 +106,8 @@ def _focused(learned: Learned, users: UserContext, focus: Focus) -> UserContext:
 
 def _marked(lists: list[list[int]], items: int) -> sparse.csr_array:
     rows = np.array([row for own in lists for row in own], np.int64)
-    return sparse.csr_array(
-        (np.ones(len(rows), np.float32), rows, np.cumsum([0, *map(len, lists)])), (len(lists), items)
-    )
+    starts = np.cumsum([0, *map(len, lists)])
+    return sparse.csr_array((np.ones(len(rows), np.float32), rows, starts), (len(lists), items))
 
 
 def _listing(

@@ -11,10 +11,12 @@ from torch.nn.functional import normalize
 from raysys.index.entries import entries_at, largest_entries
 from raysys.items.catalogue import Catalogue
 from raysys.items.columns import Column
+from raysys.platform.ranges import slices
 from raysys.recommend.context import UserContext
 from raysys.recommend.signals.neighbours import Links
 
 REASONS = 3
+EXPLAINED_AT_ONCE = 1 << 13  # listed items
 ENOUGH = 0.5  # of the first reason's weight, for another to be named
 BACKBONE, MEANING = 1.0, 0.5  # weights of a cosine to one of the last likes
 LINKS = {Links("collaborative", by_rarity=False): 4.0, Links("semantic", by_rarity=True): 1.0}
@@ -24,6 +26,11 @@ LEAST = 1e-3  # that any of the last likes counts
 
 def reasons(catalogue: Catalogue, users: UserContext, lists: Sequence[Sequence[int]]) -> list[list[list[int]]]:
     """By user and listed row, the rows of a few likes, strongest first. A removed item is never among them."""
+    batches = slices(len(users), 1 + EXPLAINED_AT_ONCE // max(1, *map(len, lists)))
+    return [named for batch in batches for named in _of_batch(catalogue, users.take(batch), lists[batch])]
+
+
+def _of_batch(catalogue: Catalogue, users: UserContext, lists: Sequence[Sequence[int]]) -> list[list[list[int]]]:
     rows = torch.zeros(len(lists), max(1, *map(len, lists)), dtype=torch.long)
     for own, listed in zip(rows.numpy(), lists, strict=True):
         own[: len(listed)] = listed

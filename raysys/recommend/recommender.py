@@ -14,7 +14,7 @@ from raysys.recommend.allowed import Allowed, not_met
 from raysys.recommend.candidates import Candidates
 from raysys.recommend.context import UserContext
 from raysys.recommend.learned import Learned
-from raysys.recommend.retrievers import retrieve
+from raysys.recommend.retrievers import DEPTH, retrieve
 from raysys.recommend.rules import RULES, Scored
 from raysys.recommend.scorer import Scorer
 
@@ -45,13 +45,15 @@ class Recommender:
         for places in slices(len(users), users_a_batch(len(self.catalogue))):
             batch, scored = users.take(places), None
             for admitted, result in zip(choices, results, strict=True):
-                (result.rows[places], result.scores[places]), scored = self.shortlist(batch, options, admitted, scored)
+                # As deep as a request's first round, so that equal scores fall as they do there.
+                best, scored = self.shortlist(batch, options, admitted, scored, max(options.k, DEPTH))
+                result.rows[places], result.scores[places] = (column[:, : options.k] for column in best)
         return results
 
     def shortlist(
-        self, users: UserContext, options: ListOptions, admitted: Tensor, earlier: Scored | None, length: int = 0
+        self, users: UserContext, options: ListOptions, admitted: Tensor, earlier: Scored | None, length: int
     ) -> tuple[Ranked, Scored]:
-        """One batch's k best, or the `length` best of the candidates for those; and the scores before any rule.
+        """One batch's `length` best among the candidates for lists of k, and the scores before any rule.
 
         The same users' `earlier` scores are used again if they are of the whole catalogue.
         """
@@ -61,7 +63,7 @@ class Recommender:
         else:
             scored = self.score(users, allowed, options)
         listed = scored if options.repeats == "never" else self._with_repeats(scored, admitted, options)
-        return self.best(listed, replace(options, k=length) if length else options), scored
+        return self.best(listed, replace(options, k=length)), scored
 
     def score(self, users: UserContext, allowed: Allowed, options: ListOptions) -> Scored:
         """Enough of the `allowed` items for lists with these options."""
