@@ -1,5 +1,7 @@
 """Reading sparse matrices whose columns are items, at a cost that follows their entries and not their width."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -11,6 +13,13 @@ from raysys.platform.rows import spans
 
 DENSE_CELLS = 1 << 22
 CELLS_AN_ENTRY = 32  # that are filled in the time that sorting and finding one entry takes
+
+
+def marked(lists: Sequence[Sequence[int] | np.ndarray], width: int) -> sparse.csr_array:
+    """[lists, width], with a 1 in each listed column."""
+    columns = np.concatenate([np.zeros(0, np.int64), *(np.asarray(own, np.int64) for own in lists)])
+    starts = np.cumsum([0, *map(len, lists)])
+    return sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(lists), width))
 
 
 def entries_at(matrix: sparse.sparray, columns: Tensor | None) -> Tensor:

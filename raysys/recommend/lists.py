@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from raysys.config.verbs import ListOptions
 from raysys.errors import InputError
+from raysys.index.entries import marked
 from raysys.items.catalogue import Catalogue
 from raysys.platform.ranges import slices
 from raysys.recommend.context import Looking, UserContext
@@ -67,7 +67,7 @@ def _drafted(
         listed = max(map(len, own))
         depth = max(DEPTH, listed)
         if listed:
-            some = some.barring(_marked([it.rows for it in own], len(catalogue)))
+            some = some.barring(marked([it.rows for it in own], len(catalogue)))
         width = CHOICE * depth if options.diversity or options.group_by else depth
         ranked, scored = recommender.shortlist(some, replace(options, k=depth), among, earlier, width)
         for draft, rows, scores in zip(own, ranked.rows.numpy(), ranked.scores.numpy(), strict=True):
@@ -98,16 +98,10 @@ def _focused(learned: Learned, users: UserContext, focus: Focus) -> UserContext:
     for ids, rows, text in zip(focus.ids, known, texts, strict=True):
         if not is_personal(focus) and not (rows or text):
             raise InputError(f"items: the catalogue has no item {ids[0][:60]!r}; give its text")
-    viewed = _marked([[] if text else rows for rows, text in zip(known, texts, strict=True)], items)
+    viewed = marked([[] if text else rows for rows, text in zip(known, texts, strict=True)], items)
     profiles = [corrected(learned, text) for text in texts] if focus.purpose == "search" else users.profiles
     looking = Looking(focus.purpose, viewed, texts)
-    return replace(users, looking=looking, profiles=profiles, computed={}).barring(_marked(known, items))
-
-
-def _marked(lists: list[list[int]], items: int) -> sparse.csr_array:
-    rows = np.array([row for own in lists for row in own], np.int64)
-    starts = np.cumsum([0, *map(len, lists)])
-    return sparse.csr_array((np.ones(len(rows), np.float32), rows, starts), (len(lists), items))
+    return replace(users, looking=looking, profiles=profiles, computed={}).barring(marked(known, items))
 
 
 def _listing(

@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from raysys.encoders.features import Standardiser
+from raysys.index.entries import marked
 
 if TYPE_CHECKING:
     from raysys.encoders.encoder import Encoder
@@ -48,9 +48,7 @@ class ProfileTerms:
     def matrix(self, profiles: list[str]) -> sparse.csr_array:
         """[profiles, terms], with one spare column so that it is never empty."""
         rows = [sorted(self.columns[term] for term in terms_of(text) if term in self.columns) for text in profiles]
-        columns = np.array([column for row in rows for column in row], np.int64)
-        starts = np.cumsum([0, *map(len, rows)])
-        return sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(rows), len(self.terms) + 1))
+        return marked(rows, len(self.terms) + 1)
 
     def novelty(self, profile: str) -> float:
         """The share of the profile's words that training says nothing about, which only their meaning can place."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from raysys.index.bm25 import bm25_queries
 from raysys.index.entries import largest_entries, weighted_rows
-from raysys.index.ranked import Ranked, top_k
+from raysys.index.ranked import Ranked
 from raysys.items.neighbours import Neighbours
 from raysys.items.standing import Standing
 from raysys.items.tally import HALF_LIVES
@@ -132,16 +132,13 @@ def by_name(learned: Learned, users: UserContext, allowed: Allowed, depth: int) 
 
 def by_query_words(learned: Learned, users: UserContext, allowed: Allowed, depth: int) -> Ranked:
     """Of the items that have as much of a query, the most liked."""
-    shares, found = word_shares(learned, users), Ranked.empty(len(users), _deeper(allowed, depth))
+    shares, count = word_shares(learned, users), _deeper(allowed, depth)
+    popularity, found = learned.catalogue.columns.popularity, Ranked.empty(len(users), count)
     for user, (start, stop) in enumerate(pairwise(shares.indptr)):
-        rows = torch.from_numpy(shares.indices[start:stop]).long()
-        scores = torch.from_numpy(shares.data[start:stop]) + TIE_BREAK * learned.catalogue.columns.popularity.gather(
-            rows
-        )
-        best = top_k(scores[None], allowed.admitted[rows][None], found.rows.shape[1])
-        found.rows[user], found.scores[user] = (
-            it[0] for it in Ranked(rows[best.rows], best.scores).padded(found.rows.shape[1])
-        )
+        rows = torch.from_numpy(shares.indices[start:stop]).long()[None]
+        scores = torch.from_numpy(shares.data[start:stop]) + TIE_BREAK * popularity.gather(rows)
+        best = Candidates(allowed.admitted[rows], rows).best(scores, count)
+        found.rows[user], found.scores[user] = best.rows[0], best.scores[0]
     return found
 
 

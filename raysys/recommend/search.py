@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from raysys.data.patch import JOINT
-from raysys.index.entries import entries_at
+from raysys.index.entries import entries_at, marked
 from raysys.index.words import search_words
 from raysys.items.catalogue import Catalogue
 from raysys.recommend.candidates import Candidates
@@ -68,11 +68,7 @@ def word_shares(learned: Learned, users: UserContext) -> sparse.csr_array:
         holders = [catalogue.words.rows_with(word) for word in list(dict.fromkeys(search_words(query)))[:QUERY_WORDS]]
         counts = list(map(len, holders))
         rarity = np.array([[math.log1p(len(catalogue.trained) / max(1, count)) for count in counts]], np.float32)
-        held = np.concatenate([np.zeros(0, np.int32), *holders])
-        by_word = sparse.csr_array(
-            (np.ones(len(held), np.float32), held, np.cumsum([0, *counts])), (len(counts), len(catalogue))
-        )
-        rows.append(sparse.csr_array(rarity / max(float(rarity.sum()), 1e-9)) @ by_word)
+        rows.append(sparse.csr_array(rarity / max(float(rarity.sum()), 1e-9)) @ marked(holders, len(catalogue)))
     return sparse.vstack(rows, "csr")
 
 
